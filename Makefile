@@ -1,0 +1,44 @@
+export BULKHEAD_TOOLS ?= $(HOME)/.cache/bulkhead-tools
+export PATH := $(BULKHEAD_TOOLS)/bin:$(PATH)
+SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh')
+SUITE = cargo test --locked --workspace --test suite -- --ignored
+
+.PHONY: build demo test test-outside test-data test-root lint bench
+
+build:
+	cargo build --locked --release
+
+demo: build
+	cargo run --locked --release --quiet -- demo
+
+test:
+	cargo test --locked --workspace
+
+# Against other people's clients and servers.
+test-outside:
+	tests/outside/install outside
+	$(SUITE) ::outside::
+
+# On the public data sets in the folder that BULKHEAD_TEST_DATA names.
+test-data:
+	tests/outside/install system
+	$(SUITE) ::data::
+
+test-root:
+	tests/outside/install system
+	$(SUITE) ::root::
+
+lint:
+	tests/outside/install lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo deny --log-level error check licenses bans sources
+	shellcheck $(SCRIPTS)
+	$(BULKHEAD_TOOLS)/python/bin/ruff check --line-length 100 tests
+	$(BULKHEAD_TOOLS)/python/bin/ruff format --line-length 100 --check tests
+	$(BULKHEAD_TOOLS)/python/bin/mypy --strict tests/outside
+
+# ONLY=word runs the parts whose name has that word.
+bench:
+	tests/outside/install bench
+	cargo bench --locked --bench bench -- $(ONLY)

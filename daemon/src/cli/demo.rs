@@ -1,0 +1,72 @@
+//! `bulkhead demo`.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::json;
+
+use super::client_config::{Client, Route};
+use super::{print, serve, token};
+use crate::config::{Config, Document, Overrides, Transport};
+use crate::supervisor::{self, Programs};
+
+#[derive(clap::Args)]
+pub struct Demo {
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Demo {
+    pub fn run(self) -> Result<()> {
+        crate::log::start(tracing::Level::WARN);
+        let folder = tempfile::Builder::new().prefix("bulkhead-demo-").tempdir()?;
+        let (database, socket) = (folder.path().join("shop.db"), folder.path().join("mcp.sock"));
+        let worker = Programs::find()?.worker("sqlite").map_err(|fault| anyhow!(fault.message))?;
+        let written = Command::new(worker).arg("--write-sample").arg(&database).status()?;
+        ensure!(written.success(), "cannot make the sample data");
+
+        let mut document = Document::from_tree(json!({
+            "listen": { "socket": serde_json::to_value(&socket)?, "http": "127.0.0.1:0" },
+            "sources": {
+                "shop": { "kind": "sqlite", "path": serde_json::to_value(&database)?, "prefix": "" },
+            },
+        }));
+        let token = token::from_environment().map_or_else(token::generate, Ok)?;
+        serve::admit(&mut document, &token);
+        let config = Config::new(document, &self.overrides)?;
+        let path = config.listen.http.path.clone();
+        let is_stdio = self.overrides.transport == Some(Transport::Stdio);
+        supervisor::serve(config, |address| {
+            if !is_stdio && let Err(cause) = invite(&socket, address, &path, &token) {
+                eprintln!("bulkhead: {cause}");
+            }
+        })
+    }
+}
+
+fn invite(socket: &Path, address: Option<SocketAddr>, path: &str, token: &str) -> Result<()> {
+    let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
+    let (bulkhead, socket_word) = (quoted(&std::env::current_exe()?)?, quoted(socket)?);
+    let snippet = Client::ClaudeCode.snippet(&Route::to_socket(socket)?)?;
+    let url = address.map(|address| format!("http://{address}{path}")).unwrap_or_default();
+    print(format_args!(
+        r#"Bulkhead is serving a sample shop. Ctrl-C stops it and removes the data.
+
+Paste this into Claude Code's .mcp.json, Cursor or Gemini CLI (`bulkhead client-config` has others):
+
+{snippet}
+
+Over HTTP it is at {url} with the header
+Authorization: Bearer {token}
+
+Or try it from another terminal:
+
+  export BULKHEAD_SOCKET={socket_word}
+  {bulkhead} tools
+  {bulkhead} call run_sql query='SELECT * FROM monthly_sales'
+  {bulkhead} status
+"#
+    ))
+}

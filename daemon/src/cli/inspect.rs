@@ -1,0 +1,155 @@
+//! `bulkhead tools`, `call`, `status` and `check`.
+
+use anyhow::{Context, Result, bail};
+use bulkhead_ipc::{Confinement, Object};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::target::{Origin, Target};
+use super::{Reported, print, render};
+use crate::config::{Config, Overrides};
+
+#[derive(clap::Args)]
+pub struct Tools {
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tools {
+    pub fn run(self) -> Result<()> {
+        let list = Client::open(&self.target)?.request("tools/list", json!({}))?;
+        if self.json {
+            return print(list);
+        }
+        let rows = items(&list["tools"]).map(|tool| {
+            let schema = &tool["inputSchema"];
+            let names = schema["properties"].as_object().into_iter().flat_map(Object::keys);
+            let arguments = names.map(|name| match items(&schema["required"]).any(|n| n == name) {
+                true => name.clone(),
+                false => format!("[{name}]"),
+            });
+            let about = tool["description"].as_str().and_then(|text| text.split(". ").next());
+            json!({ "tool": tool["name"], "arguments": Vec::from_iter(arguments).join(" "), "does": about })
+        });
+        print(render::readable(&rows.collect()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Call {
+    /// A name from `bulkhead tools`
+    tool: String,
+    /// Arguments. Write an array or an object as JSON: params='[1, "a"]'
+    #[arg(value_name = "KEY=VALUE")]
+    arguments: Vec<String>,
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Call {
+    pub fn run(self) -> Result<()> {
+        let mut arguments = Object::new();
+        for argument in &self.arguments {
+            let (key, value) = argument
+                .split_once('=')
+                .with_context(|| format!("write {argument:?} as KEY=VALUE"))?;
+            // Sent as text: the front knows each argument's type.
+            if arguments.insert(key.to_owned(), json!(value)).is_some() {
+                bail!("{key} is given twice; give it once");
+            }
+        }
+        let params = json!({ "name": self.tool, "arguments": arguments });
+        let result = Client::open(&self.target)?.request("tools/call", params)?;
+        let has_failed = result["isError"] == true;
+        for block in items(&result["content"]) {
+            let text = block["text"].as_str().map_or_else(|| block.to_string(), String::from);
+            match serde_json::from_str(&text).unwrap_or_else(|_| json!(text)) {
+                _ if self.json => print(text)?,
+                value if has_failed => eprintln!("{}", render::readable(&value)),
+                value => print(render::readable(&value))?,
+            }
+        }
+        if has_failed { Err(Reported(1).into()) } else { Ok(()) }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub fn run(self) -> Result<()> {
+        show_status(Client::open(&self.target)?, self.json)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    origin: Origin,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        // The private instance serves stdio, so it would not judge the listeners.
+        Config::new(self.origin.document()?, &Overrides::default())?;
+        show_status(Client::private(&self.origin)?, self.json)
+    }
+}
+
+/// Fails if a source is not healthy.
+fn show_status(mut client: Client, json: bool) -> Result<()> {
+    let status = client.request("bulkhead/status", json!({}))?;
+    let sources = || items(&status["sources"]);
+    if json {
+        print(&status)?;
+    } else {
+        let health = sources().map(|source| {
+            let state = source["problem"].as_str().unwrap_or("ok");
+            json!({
+                "source": source["name"], "kind": source["kind"], "tools": source["tools"],
+                "restarts": source["restarts"], "state": state,
+            })
+        });
+        let front = json!("(front)");
+        let workers = sources().map(|source| (&source["name"], &source["process"]));
+        let processes = [(&front, &status["front"])].into_iter().chain(workers);
+        print(render::readable(&json!({
+            "version": status["version"],
+            "sources": Value::from_iter(health),
+            "processes": Value::from_iter(processes.filter_map(|(name, process)| process_row(name, process))),
+        })))?;
+    }
+    if sources().all(|source| source["healthy"] == true) { Ok(()) } else { Err(Reported(1).into()) }
+}
+
+fn process_row(name: &Value, process: &Value) -> Option<Value> {
+    let held = Confinement::deserialize(process).ok()?;
+    let landlock =
+        held.landlock_abi.map_or("NO LANDLOCK".to_owned(), |abi| format!("Landlock ABI {abi}"));
+    let seccomp = if held.seccomp { "seccomp" } else { "NO SECCOMP" };
+    Some(json!({
+        "process": name, "pid": held.pid, "uid": held.uid,
+        "sandbox": format!("{landlock}, {seccomp}, {} capabilities", held.capabilities),
+        "may": held.rights.join("; "),
+    }))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

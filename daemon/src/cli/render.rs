@@ -1,0 +1,78 @@
+//! Shows any JSON result to a person: rows as tables, the rest as indented lines.
+
+use comfy_table::{ContentArrangement, Table, presets};
+use serde_json::Value;
+
+use crate::text::printable;
+
+pub fn readable(value: &Value) -> String {
+    lines(value).join("\n")
+}
+
+fn lines(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_object) => {
+            let mut keys: Vec<&String> = Vec::new();
+            for key in items.iter().filter_map(Value::as_object).flat_map(|item| item.keys()) {
+                if !keys.contains(&key) {
+                    keys.push(key);
+                }
+            }
+            let rows = items.iter().map(|item| {
+                keys.iter().map(|key| item.get(key).map(cell).unwrap_or_default()).collect()
+            });
+            table(keys.iter().map(|key| printable(key)).collect(), rows)
+        }
+        Value::Object(fields) => {
+            let grid = value["columns"].as_array().zip(value["rows"].as_array());
+            let grid = grid.filter(|(_, rows)| rows.iter().all(Value::is_array));
+            let mut shown = grid.map_or_else(Vec::new, |(columns, rows)| {
+                let rows = rows
+                    .iter()
+                    .filter_map(Value::as_array)
+                    .map(|row| row.iter().map(cell).collect());
+                table(columns.iter().map(cell).collect(), rows)
+            });
+            for (key, field) in fields {
+                let is_in_grid = grid.is_some() && matches!(key.as_str(), "columns" | "rows");
+                if !is_in_grid && (key != "truncated" || *field != false) {
+                    shown.extend(labelled(&printable(key), field));
+                }
+            }
+            shown
+        }
+        Value::String(text) => text.lines().map(printable).collect(),
+        other => vec![cell(other)],
+    }
+}
+
+fn labelled(label: &str, value: &Value) -> Vec<String> {
+    match &lines(value)[..] {
+        [] => Vec::new(),
+        [line] if !value.is_object() => vec![format!("{label}: {line}")],
+        block => [format!("{label}:")]
+            .into_iter()
+            .chain(block.iter().map(|line| format!("  {line}")))
+            .collect(),
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::String(text) => printable(text),
+        Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_string) => {
+            Vec::from_iter(items.iter().map(cell)).join(", ")
+        }
+        other => printable(&other.to_string()),
+    }
+}
+
+fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED).set_header(header).add_rows(rows);
+    // Leaves room for the indentation of a table inside an object.
+    if let Some(width) = table.width().filter(|width| *width > 20) {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width - 6);
+    }
+    table.lines().collect()
+}

@@ -1,0 +1,48 @@
+//! `bulkhead serve`.
+
+use anyhow::Result;
+use serde_json::json;
+use tracing::Level;
+
+use super::target::Origin;
+use super::token;
+use crate::config::{Config, Document, Overrides};
+use crate::policy::digest_of;
+use crate::supervisor;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    origin: Origin,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// The least severe lines to log: error, warn, info or debug
+    #[arg(long, env = "BULKHEAD_LOG_LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        crate::log::start(self.log_level);
+        let mut document = self.origin.document()?;
+        let given = token::from_environment();
+        let needs_token =
+            given.is_none() && self.origin.sqlite.is_some() && self.overrides.asks_for_http();
+        let fresh = needs_token.then(token::generate).transpose()?;
+        // A file says who its callers are; a variable that happens to be set must not add one.
+        if let Some(token) = given.as_ref().or(fresh.as_ref()).filter(|_| !document.is_from_file())
+        {
+            admit(&mut document, token);
+        }
+        supervisor::serve(Config::new(document, &self.overrides)?, |_| {
+            if let Some(token) = fresh {
+                eprintln!("Token for this run (set BULKHEAD_TOKEN to choose one): {token}");
+            }
+        })
+    }
+}
+
+pub fn admit(document: &mut Document, token: &str) {
+    let caller = json!({ "token_sha256": hex::encode(digest_of(token)), "role": "default" });
+    document.tree.insert("callers".to_owned(), json!({ "token": caller }));
+}

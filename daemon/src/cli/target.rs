@@ -1,0 +1,77 @@
+//! The options that say which Bulkhead a command is about.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::config::{ConfigError, Document};
+
+const SYSTEM_CONFIG: &str = "/etc/bulkhead/bulkhead.toml";
+
+/// Where a configuration comes from.
+#[derive(Clone, Default, clap::Args)]
+pub struct Origin {
+    /// The configuration file [default for serve and check: /etc/bulkhead/bulkhead.toml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Use this one SQLite database, with no configuration file
+    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    pub sqlite: Option<PathBuf>,
+}
+
+impl Origin {
+    pub fn is_given(&self) -> bool {
+        self.config.is_some() || self.sqlite.is_some()
+    }
+
+    pub fn document(&self) -> Result<Document> {
+        match (&self.config, &self.sqlite) {
+            (Some(file), _) => Ok(Document::load(file)?),
+            (None, Some(database)) => {
+                let source = json!({ "kind": "sqlite", "path": serde_json::to_value(database)?, "prefix": "" });
+                Ok(Document::from_tree(json!({ "sources": { "sqlite": source } })))
+            }
+            (None, None) if Path::new(SYSTEM_CONFIG).exists() => {
+                Ok(Document::load(SYSTEM_CONFIG.as_ref())?)
+            }
+            (None, None) => Err(ConfigError(format!(
+                "there is no {SYSTEM_CONFIG}. Give --config FILE or --sqlite FILE, or try `bulkhead demo`."
+            )))?,
+        }
+    }
+
+    /// The arguments that start a private instance on stdio, from any folder.
+    pub fn serve_arguments(&self) -> Result<Vec<OsString>> {
+        let mut arguments = Vec::from(["serve", "--transport", "stdio"].map(OsString::from));
+        for (option, file) in [("--config", &self.config), ("--sqlite", &self.sqlite)] {
+            if let Some(file) = file {
+                arguments.extend([option.into(), std::path::absolute(file)?.into()]);
+            }
+        }
+        Ok(arguments)
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Socket {
+    /// The daemon's socket
+    #[arg(
+        long = "socket",
+        env = "BULKHEAD_SOCKET",
+        default_value = "/run/bulkhead/mcp.sock",
+        id = "socket",
+        value_name = "PATH"
+    )]
+    pub path: PathBuf,
+}
+
+/// The daemon on the local socket or, given a configuration, a private instance.
+#[derive(Clone, clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub socket: Socket,
+    #[command(flatten)]
+    pub origin: Origin,
+}

@@ -1,0 +1,161 @@
+//! `[listen]`, and the command-line options that override it.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use bulkhead_ipc::Rejection;
+use serde::{Deserialize, Serialize};
+
+use super::{Document, keyword};
+use crate::policy::{Policy, Subject};
+
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8000);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Transport {
+    Stdio,
+    Http,
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Overrides {
+    /// Serve this transport, whatever the configuration says
+    #[arg(long, ignore_case = true)]
+    pub transport: Option<Transport>,
+    /// The address for HTTP [default: 127.0.0.1]
+    #[arg(long, value_parser = parse_host)]
+    pub host: Option<IpAddr>,
+    /// The port for HTTP; 0 takes a free one [default: 8000]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// The URL path of the MCP endpoint [default: /mcp]
+    #[arg(long)]
+    pub path: Option<String>,
+}
+
+impl Overrides {
+    pub fn asks_for_http(&self) -> bool {
+        match self.transport {
+            Some(transport) => transport != Transport::Stdio,
+            None => self.host.is_some() || self.port.is_some(),
+        }
+    }
+}
+
+fn parse_host(host: &str) -> Result<IpAddr, String> {
+    match keyword(host).as_str() {
+        "localhost" => Ok(DEFAULT_ADDRESS.ip()),
+        host => host
+            .trim_matches(['[', ']'])
+            .parse()
+            .map_err(|_| format!("{host:?} is not an IP address")),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Table {
+    socket: Option<PathBuf>,
+    http: Option<String>,
+    path: Option<String>,
+    allowed_hosts: Vec<String>,
+    allowed_origins: Vec<String>,
+    behind_tls_proxy: bool,
+}
+
+/// With neither a socket nor an address, Bulkhead serves stdio.
+pub struct Listen {
+    pub socket: Option<PathBuf>,
+    /// Whether other users have to be able to connect to the socket.
+    pub socket_is_shared: bool,
+    pub address: Option<SocketAddr>,
+    pub http: HttpSettings,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct HttpSettings {
+    pub path: String,
+    /// In lower case, with or without a port.
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+}
+
+impl Listen {
+    pub(super) fn new(
+        table: Table,
+        overrides: &Overrides,
+        document: &Document,
+        socket_is_shared: bool,
+    ) -> Result<Self, Rejection> {
+        let configured = table.http.as_deref().map(parse_address).transpose()?;
+        let is_stdio = overrides.transport == Some(Transport::Stdio);
+        let address = configured.or(overrides.asks_for_http().then_some(DEFAULT_ADDRESS));
+        let address = address.filter(|_| !is_stdio).map(|address| {
+            SocketAddr::new(
+                overrides.host.unwrap_or(address.ip()),
+                overrides.port.unwrap_or(address.port()),
+            )
+        });
+        if let Some(address) = address.filter(|address| !address.ip().is_loopback())
+            && !table.behind_tls_proxy
+        {
+            return Err(Rejection::new(
+                "listen.http",
+                format!(
+                    "{address} is not on loopback, so tokens would cross the network in the clear. \
+                     Use 127.0.0.1, or set `behind_tls_proxy = true` under [listen] if a proxy \
+                     provides TLS"
+                ),
+            ));
+        }
+
+        let path = overrides.path.clone().or(table.path).unwrap_or("/mcp".to_owned());
+        if !path.starts_with('/') {
+            return Err(Rejection::new("listen.path", format!("start it with a slash: /{path}")));
+        }
+        let tidy = |name: &String| keyword(name).trim_end_matches('/').to_owned();
+        let own_names = ["localhost", "127.0.0.1", "[::1]"].map(String::from).into_iter();
+        let own_address = address.map(|address| match address.ip() {
+            IpAddr::V4(ip) => ip.to_string(),
+            IpAddr::V6(ip) => format!("[{ip}]"),
+        });
+        let own_address = own_address.filter(|_| address.is_some_and(|a| !a.ip().is_unspecified()));
+        let http = HttpSettings {
+            path,
+            allowed_hosts: own_names
+                .chain(own_address)
+                .chain(table.allowed_hosts.iter().map(tidy))
+                .collect(),
+            allowed_origins: table.allowed_origins.iter().map(tidy).collect(),
+        };
+        let socket = table.socket.filter(|_| !is_stdio);
+        let socket = socket.map(|path| document.folder_of(&["listen", "socket"]).join(path));
+        Ok(Self { socket, socket_is_shared, address, http })
+    }
+
+    pub fn is_stdio(&self) -> bool {
+        self.socket.is_none() && self.address.is_none()
+    }
+
+    pub(super) fn check_callers(&self, policy: &Policy) -> Result<(), Rejection> {
+        let mut subjects = policy.rules.iter().map(|rule| rule.subject);
+        if self.address.is_none()
+            || subjects.any(|s| matches!(s, Subject::Token(_) | Subject::Anonymous))
+        {
+            return Ok(());
+        }
+        Err(Rejection::new(
+            "listen.http",
+            "nobody could use HTTP, because no caller has a token. Add the table that \
+             `bulkhead token` prints",
+        ))
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, Rejection> {
+    let parts = text.trim().rsplit_once(':');
+    let address = parts.and_then(|(host, port)| Some((parse_host(host).ok()?, port.parse().ok()?)));
+    address.map(|(ip, port)| SocketAddr::new(ip, port)).ok_or_else(|| {
+        Rejection::new("listen.http", format!("{text:?} is not an address like \"127.0.0.1:8000\""))
+    })
+}

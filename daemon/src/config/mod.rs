@@ -1,0 +1,130 @@
+//! The configuration, checked as far as it can be without starting a worker.
+
+mod callers;
+mod document;
+mod listen;
+mod sources;
+
+use bulkhead_ipc::{Object, Rejection};
+use nix::unistd::User;
+use serde::{Deserialize, Serialize};
+
+pub use self::document::Document;
+pub use self::listen::{HttpSettings, Listen, Overrides, Transport};
+pub use self::sources::{Source, SourceSettings};
+use crate::policy::Policy;
+
+/// A fault that the administrator has to fix. It has its own exit status.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+pub struct Config {
+    pub document: Document,
+    /// The account to change to, if started as root.
+    pub user: Option<User>,
+    pub allow_no_landlock: bool,
+    pub listen: Listen,
+    pub limits: Limits,
+    pub policy: Policy,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tables {
+    user: Option<String>,
+    sandbox: SandboxTable,
+    listen: listen::Table,
+    limits: Limits,
+    callers: Object,
+    sources: Object,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SandboxTable {
+    allow_no_landlock: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_body_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_body_bytes: 1 << 20 }
+    }
+}
+
+impl Config {
+    pub fn new(document: Document, overrides: &Overrides) -> Result<Self, ConfigError> {
+        Self::check(document.clone(), overrides).map_err(|fault| document.explain(fault, &[]))
+    }
+
+    fn check(document: Document, overrides: &Overrides) -> Result<Self, Rejection> {
+        let tables: Tables = Rejection::parse(&document.tree)?;
+        let user = tables.user.map(|name| callers::find_user("user", &name)).transpose()?;
+        let own_uid = user.as_ref().map_or_else(nix::unistd::geteuid, |user| user.uid);
+        within("limits.max_body_bytes", tables.limits.max_body_bytes, 1024..=64 << 20)?;
+
+        let (policy, socket_is_shared) = callers::policy(&tables.callers, own_uid)?;
+        let listen = Listen::new(tables.listen, overrides, &document, socket_is_shared)?;
+        listen.check_callers(&policy)?;
+        let sources =
+            each("sources", &tables.sources, |name, table| Source::new(name, table, &document))?;
+        Ok(Self {
+            document,
+            user,
+            allow_no_landlock: tables.sandbox.allow_no_landlock,
+            listen,
+            limits: tables.limits,
+            policy,
+            sources,
+        })
+    }
+}
+
+/// Reads each named table of a section, such as `[sources.*]`.
+fn each<T>(
+    section: &str,
+    tables: &Object,
+    mut read: impl FnMut(&str, &Object) -> Result<T, Rejection>,
+) -> Result<Vec<T>, Rejection> {
+    let mut read_one = |name: &str, table: &serde_json::Value| {
+        let table = table.as_object().ok_or_else(|| {
+            Rejection::new("", format!("this must be a table; start it with [{section}.NAME]"))
+        })?;
+        if name.is_empty() || name.len() > 32 || !is_plain_name(name) {
+            return Err(Rejection::new("", "a name is 1 to 32 letters, digits, `_` and `-`"));
+        }
+        read(name, table)
+    };
+    let located = |(name, table): (&String, _)| {
+        read_one(name, table).map_err(|fault| fault.under(&[section, name]))
+    };
+    tables.iter().map(located).collect()
+}
+
+/// Whether every MCP client accepts these characters in a tool's name.
+pub fn is_plain_name(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}
+
+fn within<T>(key: &str, value: T, range: std::ops::RangeInclusive<T>) -> Result<T, Rejection>
+where
+    T: PartialOrd + std::fmt::Display,
+{
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (least, most) = range.into_inner();
+    Err(Rejection::new(key, format!("{value} is out of range; use {least} to {most}")))
+}
+
+/// A keyword as people type it, in any letter case and with stray spaces.
+fn keyword(text: &str) -> String {
+    text.trim().to_lowercase()
+}

@@ -1,0 +1,80 @@
+//! `[sources.*]`: the keys that every kind has. The rest are for the worker to judge.
+
+use std::path::PathBuf;
+
+use bulkhead_ipc::{Bounds, Object, Rejection};
+use serde::{Deserialize, Serialize};
+
+use super::{ConfigError, Document, is_plain_name, keyword, within};
+
+const COMMON_KEYS: &[&str] =
+    &["kind", "path", "prefix", "timeout_seconds", "max_result_bytes", "max_rows"];
+
+#[derive(Deserialize)]
+struct Common {
+    kind: String,
+    path: Option<PathBuf>,
+    prefix: Option<String>,
+    timeout_seconds: Option<f64>,
+    max_result_bytes: Option<usize>,
+    max_rows: Option<usize>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Source {
+    pub settings: SourceSettings,
+    /// The file that the supervisor opens for the worker.
+    pub path: Option<PathBuf>,
+    pub folder: PathBuf,
+    pub own_keys: Object,
+}
+
+/// What the front knows of a source.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceSettings {
+    pub name: String,
+    pub kind: String,
+    pub prefix: String,
+    pub timeout_ms: u64,
+    pub bounds: Bounds,
+}
+
+impl Source {
+    pub(super) fn new(name: &str, table: &Object, document: &Document) -> Result<Self, Rejection> {
+        let common: Common = Rejection::parse(table)?;
+        let prefix = common.prefix.unwrap_or_else(|| format!("{name}_"));
+        if !is_plain_name(&prefix) {
+            return Err(Rejection::new("prefix", "use only letters, digits, `_` and `-`"));
+        }
+        let timeout =
+            within("timeout_seconds", common.timeout_seconds.unwrap_or(30.0), 0.01..=86_400.0)?;
+        let bounds = Bounds {
+            max_rows: within("max_rows", common.max_rows.unwrap_or(200), 1..=10_000_000)?,
+            max_result_bytes: within(
+                "max_result_bytes",
+                common.max_result_bytes.unwrap_or(64 << 10),
+                1024..=64 << 20,
+            )?,
+        };
+        let mut own_keys = table.clone();
+        own_keys.retain(|key, _| !COMMON_KEYS.contains(&key.as_str()));
+        Ok(Self {
+            settings: SourceSettings {
+                name: name.to_owned(),
+                kind: keyword(&common.kind),
+                prefix,
+                timeout_ms: (timeout * 1000.0) as u64,
+                bounds,
+            },
+            path: common.path.map(|path| document.folder_of(&["sources", name, "path"]).join(path)),
+            folder: document.folder_of(&["sources", name, "kind"]),
+            own_keys,
+        })
+    }
+
+    /// Places a fault that was found in this source's table.
+    pub fn explain(&self, fault: Rejection, document: &Document) -> ConfigError {
+        let also_valid = if fault.key.len() == 1 { COMMON_KEYS } else { &[] };
+        document.explain(fault.under(&["sources", &self.settings.name]), also_valid)
+    }
+}

@@ -1,0 +1,49 @@
+//! What passes between the supervisor and the front.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{HttpSettings, Limits, SourceSettings};
+use crate::policy::Policy;
+
+/// Names one configuration of one source for the life of the supervisor.
+pub type SourceId = u64;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToFront {
+    /// The first message. One descriptor comes with it for each of `endpoints`.
+    Start { endpoints: Vec<Endpoint>, allow_no_landlock: bool, log_level: String },
+    /// Answered with `Ready` or `Refused` once the sources have described themselves.
+    Configure(Box<Settings>),
+    /// A worker has started, and the socket to it comes with this. `start` counts from 1.
+    Link { id: SourceId, settings: SourceSettings, start: u64 },
+    /// Answer the requests that have been read, then exit.
+    Drain,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromFront {
+    Ready,
+    Refused(String),
+    /// This worker is hung or has broken the protocol.
+    Restart {
+        id: SourceId,
+        start: u64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Endpoint {
+    Stdin,
+    Stdout,
+    Socket,
+    Http,
+}
+
+/// The part of the configuration that the front may know: no path, and no upstream secret.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub http: HttpSettings,
+    pub limits: Limits,
+    pub policy: Policy,
+    pub sources: Vec<(SourceId, SourceSettings)>,
+}

@@ -1,0 +1,178 @@
+//! The socket to one worker process: many requests in flight, and no trust in the replies.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use bulkhead_ipc::{Code, Error, Reply, Request, frame};
+use parking_lot::Mutex;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::MissedTickBehavior;
+
+const MAX_IN_FLIGHT: usize = 512;
+/// How long a worker may take to answer after a deadline or a cancellation.
+const GRACE: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(200);
+/// Silence is counted in ticks, so that a stall of the front itself is not blamed on the worker.
+const SILENT_TICKS_WHEN_HUNG: u32 = 4;
+const PING_ID: u64 = 0;
+
+pub struct Link {
+    outgoing: mpsc::Sender<(u64, Request)>,
+    pending: Mutex<Pending>,
+}
+
+#[derive(Default)]
+struct Pending {
+    last_id: u64,
+    waiters: HashMap<u64, Waiter>,
+    is_closed: bool,
+}
+
+struct Waiter {
+    answer: oneshot::Sender<Result<Reply, Failure>>,
+    due: Instant,
+}
+
+/// Why a request got no reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    /// It was not sent.
+    Full,
+    /// It was not sent.
+    Closed,
+    /// The worker ended, and may have acted on it.
+    Lost,
+    /// The worker would not stop, and was killed.
+    Overdue,
+}
+
+impl Failure {
+    pub fn to_error(self, source: &str) -> Error {
+        let (code, what, hint) = match self {
+            Self::Full => (Code::Busy, "has too many calls waiting", "Try again shortly."),
+            Self::Closed => (
+                Code::Unavailable,
+                "is not running",
+                "Try again. If it lasts, ask the administrator to read the log.",
+            ),
+            Self::Lost => {
+                (Code::Unavailable, "ended during the call", "It is being restarted; try again.")
+            }
+            Self::Overdue => (
+                Code::Timeout,
+                "ran past the deadline and was restarted",
+                "Ask for less work in one call.",
+            ),
+        };
+        Error::new(code, format!("the worker for {source} {what}"), hint)
+    }
+}
+
+impl Link {
+    pub fn new() -> (Self, mpsc::Receiver<(u64, Request)>) {
+        // Room for each request, its cancellation and a ping.
+        let (outgoing, to_write) = mpsc::channel(2 * MAX_IN_FLIGHT + 1);
+        (Self { outgoing, pending: Mutex::default() }, to_write)
+    }
+
+    /// Dropping the future cancels the request.
+    pub async fn ask(&self, request: Request, timeout: Duration) -> Result<Reply, Failure> {
+        let (answer, answered) = oneshot::channel();
+        let id = {
+            let mut pending = self.pending.lock();
+            if pending.is_closed {
+                return Err(Failure::Closed);
+            }
+            let id = pending.last_id + 1;
+            if pending.waiters.len() >= MAX_IN_FLIGHT
+                || self.outgoing.try_send((id, request)).is_err()
+            {
+                return Err(Failure::Full);
+            }
+            pending.last_id = id;
+            pending.waiters.insert(id, Waiter { answer, due: Instant::now() + timeout + GRACE });
+            id
+        };
+        let _cancel_if_dropped = Canceller { link: self, id };
+        answered.await.unwrap_or(Err(Failure::Lost))
+    }
+
+    /// Carries frames until the worker closes the link, or with an error until it has to be killed.
+    pub async fn run(
+        &self,
+        mut socket: UnixStream,
+        to_write: mpsc::Receiver<(u64, Request)>,
+        max_reply_bytes: usize,
+    ) -> Result<(), String> {
+        let (input, output) = socket.split();
+        let ending = tokio::select! {
+            _ = frame::write_all(to_write, output) => Ok(()),
+            ending = self.read_replies(frame::Reader::new(input, max_reply_bytes)) => ending,
+        };
+        let mut pending = self.pending.lock();
+        pending.is_closed = true;
+        let now = Instant::now();
+        for (_, Waiter { answer, due }) in pending.waiters.drain() {
+            let _ = answer.send(Err(if due <= now { Failure::Overdue } else { Failure::Lost }));
+        }
+        ending
+    }
+
+    async fn read_replies(
+        &self,
+        mut replies: frame::Reader<impl tokio::io::AsyncRead + Unpin>,
+    ) -> Result<(), String> {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut silent_ticks, mut awaits_pong) = (0, false);
+        loop {
+            tokio::select! {
+                biased;
+                frame = replies.next() => {
+                    silent_ticks = 0;
+                    match frame {
+                        Ok(Some((PING_ID, _))) if awaits_pong => awaits_pong = false,
+                        Ok(Some((id, reply))) => self.deliver(id, reply)?,
+                        Ok(None) => return Ok(()),
+                        Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionReset => return Ok(()),
+                        Err(cause) => return Err(format!("broke the protocol: {cause}")),
+                    }
+                }
+                _ = ticks.tick() => {
+                    silent_ticks += 1;
+                    if silent_ticks > SILENT_TICKS_WHEN_HUNG {
+                        return Err("has stopped answering".to_owned());
+                    }
+                    let now = Instant::now();
+                    if self.pending.lock().waiters.values().any(|waiter| waiter.due <= now) {
+                        return Err("did not stop a call when it had to".to_owned());
+                    }
+                    awaits_pong = awaits_pong || self.outgoing.try_send((PING_ID, Request::Ping)).is_ok();
+                }
+            }
+        }
+    }
+
+    fn deliver(&self, id: u64, reply: Reply) -> Result<(), String> {
+        let waiter = self.pending.lock().waiters.remove(&id);
+        // The caller may have cancelled.
+        let _ = waiter.ok_or("answered a request that nobody made")?.answer.send(Ok(reply));
+        Ok(())
+    }
+}
+
+struct Canceller<'a> {
+    link: &'a Link,
+    id: u64,
+}
+
+impl Drop for Canceller<'_> {
+    fn drop(&mut self) {
+        // The waiter stays until the worker answers, which shows that the work has stopped.
+        if let Some(waiter) = self.link.pending.lock().waiters.get_mut(&self.id) {
+            waiter.due = waiter.due.min(Instant::now() + GRACE);
+            let _ = self.link.outgoing.try_send((self.id, Request::Cancel));
+        }
+    }
+}

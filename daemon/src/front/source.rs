@@ -1,0 +1,157 @@
+//! One source, across the lives of its workers.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bulkhead_ipc::{Code, Description, Error, Reply, Request};
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::Front;
+use super::link::{Failure, Link};
+use crate::config::SourceSettings;
+use crate::control::{FromFront, SourceId};
+use crate::text::{clipped, printable};
+
+const MAX_DESCRIPTION_BYTES: usize = 4 << 20;
+/// How long a call waits for a worker that is being restarted.
+const RESTART_TIME: Duration = Duration::from_secs(1);
+const DESCRIPTION_TIME: Duration = Duration::from_secs(60);
+const PROBE_TIME: Duration = Duration::from_secs(2);
+
+pub struct Source {
+    pub id: SourceId,
+    pub settings: SourceSettings,
+    state: watch::Sender<State>,
+}
+
+#[derive(Default)]
+struct State {
+    link: Option<Arc<Link>>,
+    /// The latest, which outlives its worker so that the tools stay listed.
+    description: Option<Arc<Description>>,
+    start: u64,
+}
+
+impl Source {
+    pub fn new(id: SourceId, settings: SourceSettings) -> Self {
+        Self { id, settings, state: watch::Sender::default() }
+    }
+
+    pub fn description(&self) -> Option<Arc<Description>> {
+        self.state.borrow().description.clone()
+    }
+
+    pub async fn described(&self) {
+        let _ = self.state.subscribe().wait_for(|state| state.description.is_some()).await;
+    }
+
+    pub fn restarts(&self) -> u64 {
+        self.state.borrow().start.saturating_sub(1)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.settings.timeout_ms)
+    }
+
+    /// Sends a request to the worker, waiting a moment for one if need be.
+    pub async fn ask(&self, request: Request, timeout: Duration) -> Result<Reply, Failure> {
+        let link = self.state.borrow().link.clone();
+        let link = match link {
+            Some(link) => link,
+            None => {
+                let mut states = self.state.subscribe();
+                let linked = states.wait_for(|state| state.link.is_some());
+                let linked = tokio::time::timeout(RESTART_TIME, linked).await;
+                linked.ok().and_then(|state| state.ok()?.link.clone()).ok_or(Failure::Closed)?
+            }
+        };
+        link.ask(request, timeout).await
+    }
+
+    /// For a request that changes nothing, so that a lost one is simply a failed one.
+    pub async fn read(&self, request: Request, timeout: Duration) -> Result<String, Error> {
+        let reply = self.ask(request, timeout).await;
+        self.within_cap(reply.map_err(|failure| failure.to_error(&self.settings.name))?)
+    }
+
+    fn within_cap(&self, reply: Reply) -> Result<String, Error> {
+        let cap = self.settings.bounds.max_result_bytes;
+        match reply {
+            Reply::Result(text) if text.len() <= cap => Ok(text),
+            Reply::Result(text) => Err(Error::new(
+                Code::TooLarge,
+                format!("the result has {} bytes, and max_result_bytes is {cap}", text.len()),
+                "Ask for less, or have the administrator raise max_result_bytes.",
+            )),
+            Reply::Error(mut error) => {
+                error.message = clipped(&error.message, cap / 4);
+                error.hint = clipped(&error.hint, cap / 4);
+                if error.to_result().to_string().len() > cap {
+                    error.details.clear();
+                }
+                Err(error)
+            }
+        }
+    }
+
+    pub async fn probe(&self) -> Result<(), Error> {
+        let timeout_ms = PROBE_TIME.as_millis() as u64;
+        self.read(Request::Probe { timeout_ms }, PROBE_TIME).await.map(drop)
+    }
+
+    /// Serves through a new worker's socket until that worker ends.
+    pub async fn attach(self: Arc<Self>, front: Arc<Front>, socket: OwnedFd, start: u64) {
+        let (link, to_write) = Link::new();
+        let link = Arc::new(link);
+        let cap = self.settings.bounds.max_result_bytes + MAX_DESCRIPTION_BYTES;
+        let carrying = async {
+            let socket = std::os::unix::net::UnixStream::from(socket);
+            let socket = socket.set_nonblocking(true).and_then(|()| socket.try_into());
+            link.run(socket.map_err(|cause| format!("cannot be reached: {cause}"))?, to_write, cap)
+                .await
+        };
+        let greeting = async {
+            self.greet(&front, &link, start).await?;
+            std::future::pending().await
+        };
+        let ending = tokio::select! {
+            biased;
+            ending = carrying => ending,
+            ending = greeting => ending,
+        };
+        self.state.send_if_modified(|state| state.link.take_if(|_| state.start == start).is_some());
+        if let Err(fault) = ending {
+            warn!(source = self.settings.name, "the worker {}", printable(&clipped(&fault, 500)));
+        }
+        front.tell_supervisor(&FromFront::Restart { id: self.id, start });
+    }
+
+    async fn greet(
+        self: &Arc<Self>,
+        front: &Front,
+        link: &Arc<Link>,
+        start: u64,
+    ) -> Result<(), String> {
+        let description = match link.ask(Request::Describe, DESCRIPTION_TIME).await {
+            Ok(Reply::Result(text)) => {
+                serde_json::from_str(&text).map_err(|cause| cause.to_string())
+            }
+            Ok(Reply::Error(error)) => Err(error.message),
+            Err(failure) => Err(format!("{failure:?}")),
+        };
+        let description = description.map_err(|why| format!("did not describe itself: {why}"))?;
+        let state = State { link: Some(link.clone()), description: Some(description), start };
+        self.state.send_replace(state);
+        front.refresh(self.id);
+
+        let source = self.clone();
+        front.work.spawn(async move {
+            if let Err(error) = source.probe().await {
+                warn!(source = source.settings.name, "{}", printable(&error.to_string()));
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! The `bulkhead` executable: the supervisor, the front, and the commands for people.
+//!
+//! This is the only crate that knows MCP, and it knows nothing about any one kind of source.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod config;
+mod control;
+mod front;
+mod log;
+mod policy;
+mod supervisor;
+mod text;
+
+pub use cli::main;

@@ -1,0 +1,107 @@
+//! Who a caller is and what it may use. These are the only such decisions, and they do no I/O.
+
+use bulkhead_ipc::Group;
+use bulkhead_sandbox::Peer;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub type TokenDigest = [u8; 32];
+
+pub fn digest_of(token: &str) -> TokenDigest {
+    Sha256::digest(token).into()
+}
+
+/// What a transport knows about the sender of a request.
+#[derive(Clone)]
+pub enum Credential {
+    Token(TokenDigest),
+    Peer(Peer),
+    Stdio,
+    Anonymous,
+}
+
+/// Whom a `[callers.*]` table is about.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Subject {
+    Token(TokenDigest),
+    User(u32),
+    Group(u32),
+    Stdio,
+    Anonymous,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rule {
+    pub name: String,
+    pub subject: Subject,
+    pub role: Role,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Role {
+    pub name: String,
+    pub groups: Vec<Group>,
+}
+
+impl Role {
+    pub const PRESETS: [&str; 5] = ["read_only", "analyst", "operator", "admin", "default"];
+
+    pub fn preset(name: &str) -> Option<Self> {
+        use Group::*;
+        let groups = match name {
+            "read_only" | "analyst" => vec![Metadata, Query, Diagnostics],
+            "operator" => vec![Metadata, Query, Diagnostics, Write, Connector],
+            "admin" | "default" => vec![Metadata, Query, Diagnostics, Write, Connector, Admin],
+            _ => return None,
+        };
+        Some(Self { name: name.to_owned(), groups })
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Policy {
+    pub rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn identify(&self, credential: &Credential) -> Option<Caller<'_>> {
+        let about = |subject| self.rules.iter().filter(move |rule| rule.subject == subject);
+        let rules: Vec<&Rule> = match credential {
+            // Digests are compared, so the time taken says nothing about a token.
+            Credential::Token(digest) => about(Subject::Token(*digest)).collect(),
+            Credential::Stdio => about(Subject::Stdio).collect(),
+            Credential::Anonymous => about(Subject::Anonymous).collect(),
+            Credential::Peer(peer) => match about(Subject::User(peer.uid)).next() {
+                Some(rule) => vec![rule],
+                None => peer.groups.iter().flat_map(|gid| about(Subject::Group(*gid))).collect(),
+            },
+        };
+        let name = &rules.first()?.name;
+        let identity = match credential {
+            Credential::Peer(peer) => format!("uid:{}", peer.uid),
+            Credential::Stdio => format!("uid:{}", nix::unistd::geteuid()),
+            Credential::Token(_) => format!("token:{name}"),
+            Credential::Anonymous => "anonymous".to_owned(),
+        };
+        Some(Caller { name, identity, rules })
+    }
+}
+
+pub struct Caller<'a> {
+    /// The name of its table in the configuration.
+    pub name: &'a str,
+    /// Tells apart the members of a group.
+    pub identity: String,
+    /// Several if it is in several groups. It may do only what they all allow.
+    rules: Vec<&'a Rule>,
+}
+
+impl Caller<'_> {
+    pub fn may_use(&self, group: Group) -> bool {
+        self.rules.iter().all(|rule| rule.role.groups.contains(&group))
+    }
+
+    pub fn roles(&self) -> Vec<&str> {
+        self.rules.iter().map(|rule| rule.role.name.as_str()).collect()
+    }
+}

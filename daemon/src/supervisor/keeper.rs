@@ -1,0 +1,218 @@
+//! One thread per source, which starts its worker, opens its files and starts it again.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use bulkhead_ipc::{Channel, Rejection, Setup, Verdict};
+use parking_lot::{Condvar, Mutex};
+use tracing::warn;
+
+use super::broker::Broker;
+use super::children::{self, Backoff};
+use super::front_process::FrontProcess;
+use crate::config::{Config, Source, SourceSettings};
+use crate::control::{SourceId, ToFront};
+
+const FIRST_VERDICT_TIME: Duration = Duration::from_secs(10);
+
+pub struct Keeper {
+    pub id: SourceId,
+    shared: Arc<Shared>,
+    thread: JoinHandle<()>,
+}
+
+struct Shared {
+    source: Source,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The running worker's number and channel.
+    running: Option<(u64, Arc<Channel>)>,
+    is_retired: bool,
+}
+
+/// What the first worker said of its settings.
+pub struct FirstVerdict {
+    source: String,
+    verdict: Receiver<io::Result<Verdict>>,
+}
+
+impl FirstVerdict {
+    pub fn wait(self) -> Result<Result<(), Rejection>> {
+        let context = || format!("the worker for {} did not start", self.source);
+        match self
+            .verdict
+            .recv_timeout(FIRST_VERDICT_TIME)
+            .with_context(context)?
+            .with_context(context)?
+        {
+            Verdict::Confined => Ok(Ok(())),
+            Verdict::Rejected(fault) => Ok(Err(fault)),
+            Verdict::NotConfined(why) => bail!(why),
+        }
+    }
+}
+
+impl Keeper {
+    pub fn start(
+        source: &Source,
+        program: PathBuf,
+        config: &Config,
+        front: &Arc<FrontProcess>,
+    ) -> (Self, FirstVerdict) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let shared = Arc::new(Shared {
+            source: source.clone(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        });
+        let setup = Setup {
+            settings: source.own_keys.clone(),
+            folder: source.folder.clone(),
+            path: source.path.clone(),
+            bounds: source.settings.bounds,
+            allow_no_landlock: config.allow_no_landlock,
+        };
+        let (first_verdict, verdict) = mpsc::channel();
+        let duty = Duty {
+            id,
+            shared: shared.clone(),
+            front: front.clone(),
+            program,
+            setup,
+            first_verdict: Some(first_verdict),
+        };
+        let thread = std::thread::spawn(move || duty.keep_running());
+        (
+            Self { id, shared, thread },
+            FirstVerdict { source: source.settings.name.clone(), verdict },
+        )
+    }
+
+    pub fn for_front(&self) -> (SourceId, SourceSettings) {
+        (self.id, self.shared.source.settings.clone())
+    }
+
+    /// Does nothing if that worker has been replaced already.
+    pub fn restart(&self, start: u64) {
+        if let Some((_, channel)) =
+            self.shared.state.lock().running.as_ref().filter(|(n, _)| *n == start)
+        {
+            channel.close();
+        }
+    }
+
+    /// The running worker is the last. It exits when the front lets go of it.
+    pub fn retire(&self) {
+        self.shared.state.lock().is_retired = true;
+        self.shared.changed.notify_all();
+    }
+
+    /// Waits for a retired worker to exit, and kills it at the deadline.
+    pub fn finish(self, deadline: Instant) {
+        let mut state = self.shared.state.lock();
+        self.shared.changed.wait_while_until(&mut state, |state| state.running.is_some(), deadline);
+        if let Some((_, channel)) = &state.running {
+            channel.close();
+        }
+        drop(state);
+        let _ = self.thread.join();
+    }
+}
+
+struct Duty {
+    id: SourceId,
+    shared: Arc<Shared>,
+    front: Arc<FrontProcess>,
+    program: PathBuf,
+    setup: Setup,
+    first_verdict: Option<Sender<io::Result<Verdict>>>,
+}
+
+impl Duty {
+    fn keep_running(mut self) {
+        let mut backoff = Backoff::new();
+        for start in 1.. {
+            let ending = self.run_worker(start);
+            let mut state = self.shared.state.lock();
+            state.running = None;
+            self.shared.changed.notify_all();
+            if let Some(first_verdict) = self.first_verdict.take() {
+                let _ = first_verdict
+                    .send(ending.and_then(|how| Err(io::Error::other(how.to_string()))));
+                return;
+            }
+            if state.is_retired {
+                return;
+            }
+            let pause = backoff.next_pause();
+            let source = self.shared.source.settings.name.as_str();
+            match ending {
+                // It left because the front did, which is reported elsewhere or is no fault.
+                Ok(status) if status.success() => {}
+                Ok(status) => {
+                    warn!(source, "the worker ended with {status}; restarting in {pause:?}")
+                }
+                Err(cause) => {
+                    warn!(source, "cannot start the worker: {cause}; trying in {pause:?}")
+                }
+            }
+            self.shared.changed.wait_while_for(&mut state, |state| !state.is_retired, pause);
+            if state.is_retired {
+                return;
+            }
+        }
+    }
+
+    fn run_worker(&mut self, start: u64) -> io::Result<ExitStatus> {
+        let (child, channel) =
+            children::start_worker(&self.program, &self.shared.source.settings.name)?;
+        let channel = Arc::new(channel);
+        let mut state = self.shared.state.lock();
+        state.running = Some((start, channel.clone()));
+        let is_wanted = !state.is_retired;
+        drop(state);
+
+        // If talk fails, how the worker ended says more than the error does.
+        if is_wanted && self.introduce(&channel, start).unwrap_or(false) {
+            Broker::new(&self.shared.source).serve(&channel);
+        }
+        children::end(child)
+    }
+
+    /// Gives the worker its settings and, if it confines itself, links it to the front.
+    fn introduce(&mut self, channel: &Channel, start: u64) -> io::Result<bool> {
+        let (fronts_end, workers_end) = UnixStream::pair()?;
+        channel.send(&self.setup, &[workers_end.as_fd()])?;
+        let (verdict, _) = channel.receive()?;
+        let is_confined = matches!(verdict, Verdict::Confined);
+        let settings = self.shared.source.settings.clone();
+        match (self.first_verdict.take(), verdict) {
+            (Some(first_verdict), verdict) => drop(first_verdict.send(Ok(verdict))),
+            (None, Verdict::Confined) => {}
+            (
+                None,
+                Verdict::NotConfined(why) | Verdict::Rejected(Rejection { message: why, .. }),
+            ) => {
+                warn!(source = settings.name, "the worker cannot start: {why}");
+            }
+        }
+        if is_confined {
+            self.front.send(&ToFront::Link { id: self.id, settings, start }, &[fronts_end.as_fd()]);
+        }
+        Ok(is_confined)
+    }
+}

@@ -1,0 +1,86 @@
+//! The one shape in which a failed call reaches its caller.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidArguments,
+    NotFound,
+    Denied,
+    ConfirmationRequired,
+    ApprovalPending,
+    Conflict,
+    Busy,
+    RateLimited,
+    TooLarge,
+    Timeout,
+    Unavailable,
+    UpstreamError,
+    OutcomeUnknown,
+    Internal,
+}
+
+impl Code {
+    /// Whether the same call, unchanged, may work later.
+    fn is_retryable(self) -> bool {
+        matches!(self, Self::ApprovalPending | Self::Busy | Self::RateLimited | Self::Unavailable)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: Code,
+    /// The cause.
+    pub message: String,
+    /// The next step.
+    pub hint: String,
+    pub retryable: bool,
+    pub details: Box<Object>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        let (message, hint) = (message.into(), hint.into());
+        Self { code, message, hint, retryable: code.is_retryable(), details: Box::default() }
+    }
+
+    pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArguments, message, hint)
+    }
+
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        let hint = "This is a fault in Bulkhead. Ask the administrator to read its log.";
+        Self::new(Code::Internal, cause.to_string(), hint)
+    }
+
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.details.insert(key.to_owned(), json!(value));
+        self
+    }
+
+    /// The text of a failed call's result.
+    pub fn to_result(&self) -> Value {
+        json!({ "error": self })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}. {}", self.message.trim_end_matches('.'), self.hint)
+    }
+}
+
+impl std::error::Error for Error {}

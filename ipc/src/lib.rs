@@ -1,0 +1,24 @@
+//! Everything that Bulkhead's processes may say to each other.
+//!
+//! A worker has two sockets. On its [`Channel`] the supervisor gives it a [`Setup`] and opens its
+//! files. On its link the front sends each [`Request`] and gets one [`Reply`], in [`frame`]s.
+//! Nothing here knows MCP.
+
+#![forbid(unsafe_code)]
+
+mod channel;
+mod error;
+pub mod frame;
+mod message;
+mod setup;
+pub mod suggest;
+mod tool;
+
+pub use channel::Channel;
+pub use error::{Code, Error};
+pub use message::{Call, Confinement, Description, Reply, Request};
+pub use setup::{Bounds, FileReply, FileRequest, Rejection, Setup, Sidecar, Verdict};
+pub use tool::{Argument, Group, Risk, Tool};
+
+/// A JSON object.
+pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -1,0 +1,65 @@
+//! The complete list of what the front can ask of a worker, and of what a worker can answer.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Error, Object, Tool};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered with a [`Description`].
+    Describe,
+    /// Tries the source itself. Answered with an empty result, or with what is wrong.
+    Probe { timeout_ms: u64 },
+    /// Runs a tool that only reads.
+    Call(Call),
+    /// Stops the request with this frame's id, which is then answered as usual.
+    Cancel,
+    /// Answered at once with an empty result, however busy the worker is.
+    Ping,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The worker's own name for the tool, without the source's prefix.
+    pub tool: String,
+    /// Already checked against the tool's schema, with aliases resolved.
+    pub arguments: Object,
+    pub timeout_ms: u64,
+}
+
+impl Call {
+    /// The arguments as the tool's own type.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        T::deserialize(&self.arguments).map_err(|cause| {
+            Error::invalid(cause.to_string(), "Compare the arguments with the tool's schema.")
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// JSON text. For a call, the front hands it to the caller without parsing it.
+    Result(String),
+    Error(Error),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub tools: Vec<Tool>,
+    pub confinement: Confinement,
+}
+
+/// What holds a process in, as the kernel reported it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    pub pid: u32,
+    pub uid: u32,
+    /// `None` if Landlock is not in force.
+    pub landlock_abi: Option<u8>,
+    pub seccomp: bool,
+    pub no_new_privs: bool,
+    pub capabilities: usize,
+    /// What the process may still do, in words.
+    pub rights: Vec<String>,
+}

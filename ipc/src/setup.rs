@@ -1,0 +1,97 @@
+//! What passes between the supervisor and a worker.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Object;
+
+/// The first message to a worker. The socket to the front comes with it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    /// The keys of the source's table that the supervisor does not know.
+    pub settings: Object,
+    /// The folder against which relative paths in `settings` are resolved.
+    pub folder: PathBuf,
+    /// The source's `path`: the file that [`FileRequest`]s are about.
+    pub path: Option<PathBuf>,
+    pub bounds: Bounds,
+    pub allow_no_landlock: bool,
+}
+
+/// The limits that every kind of source has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub max_rows: usize,
+    pub max_result_bytes: usize,
+}
+
+/// A worker's answer to its [`Setup`], given before it has read any untrusted data.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    Confined,
+    Rejected(Rejection),
+    NotConfined(String),
+}
+
+/// A fault in the configuration. The supervisor finds the key's file and line.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rejection {
+    pub key: Vec<String>,
+    pub message: String,
+}
+
+impl Rejection {
+    /// `key` is dotted, as in the file.
+    pub fn new(key: &str, message: impl Into<String>) -> Self {
+        Self { key: key.split_terminator('.').map(String::from).collect(), message: message.into() }
+    }
+
+    /// Makes the key relative to a table further out.
+    #[must_use]
+    pub fn under(mut self, tables: &[&str]) -> Self {
+        self.key.splice(..0, tables.iter().map(|table| (*table).to_owned()));
+        self
+    }
+
+    /// Reads settings, naming the key that is at fault.
+    pub fn parse<T: serde::de::DeserializeOwned>(settings: &Object) -> Result<T, Self> {
+        serde_path_to_error::deserialize(settings).map_err(|fault| Self {
+            key: fault.path().iter().map(ToString::to_string).collect(),
+            message: fault.into_inner().to_string(),
+        })
+    }
+}
+
+/// A request names a role, never a path: the supervisor picks the file and the flags.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum FileRequest {
+    Database,
+    Sidecar(Sidecar),
+    /// An empty file with no name.
+    Temporary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sidecar {
+    Wal,
+    Shm,
+    Journal,
+}
+
+impl Sidecar {
+    pub const ALL: [Self; 3] = [Self::Wal, Self::Shm, Self::Journal];
+
+    pub fn beside(self, database: &std::path::Path) -> PathBuf {
+        let mut name = database.as_os_str().to_owned();
+        name.push(match self {
+            Self::Wal => "-wal",
+            Self::Shm => "-shm",
+            Self::Journal => "-journal",
+        });
+        name.into()
+    }
+}
+
+/// On success the file comes with the reply. A failure is an `errno`.
+pub type FileReply = Result<(), i32>;

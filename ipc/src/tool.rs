@@ -1,0 +1,170 @@
+//! How a worker declares a tool. The builders make schemas that every MCP client accepts: flat,
+//! one type per argument, no references.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Object;
+
+/// What roles grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Group {
+    Metadata,
+    Query,
+    Write,
+    Connector,
+    Admin,
+    Diagnostics,
+}
+
+/// In rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Risk {
+    Read,
+    /// Reversible, such as taking a lock.
+    Act,
+    Write,
+    Dangerous,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub group: Group,
+    pub risk: Risk,
+    /// A JSON Schema of type `object`.
+    pub schema: Object,
+    /// Other names for arguments, each with the name that it stands for.
+    #[serde(default)]
+    pub aliases: BTreeMap<String, String>,
+    /// A second JSON type that an argument accepts. Some clients refuse a schema that names two.
+    #[serde(default)]
+    pub second_types: BTreeMap<String, String>,
+    /// Arguments that work, shown to a caller who gets them wrong.
+    #[serde(default)]
+    pub example: Object,
+}
+
+impl Tool {
+    pub fn new(name: &str, group: Group, risk: Risk, description: &str) -> Self {
+        let schema = [
+            ("type".to_owned(), json!("object")),
+            ("properties".to_owned(), json!({})),
+            ("additionalProperties".to_owned(), json!(false)),
+        ];
+        Self {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            group,
+            risk,
+            schema: schema.into_iter().collect(),
+            aliases: BTreeMap::new(),
+            second_types: BTreeMap::new(),
+            example: Object::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn required(mut self, argument: Argument) -> Self {
+        if let Value::Array(names) = self.schema.entry("required").or_insert(json!([])) {
+            names.push(json!(argument.name));
+        }
+        self.optional(argument)
+    }
+
+    #[must_use]
+    pub fn optional(mut self, argument: Argument) -> Self {
+        let Argument { name, schema, aliases, second_type, example } = argument;
+        self.aliases.extend(aliases.into_iter().map(|alias| (alias, name.clone())));
+        self.second_types.extend(second_type.map(|kind| (name.clone(), kind)));
+        self.example.extend(example.map(|value| (name.clone(), value)));
+        if let Value::Object(known) = self.schema.entry("properties").or_insert(json!({})) {
+            known.insert(name, schema);
+        }
+        self
+    }
+
+    /// Each argument's name and schema.
+    pub fn arguments(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+    }
+
+    pub fn required_arguments(&self) -> impl Iterator<Item = &str> {
+        let names = self.schema.get("required").and_then(Value::as_array);
+        names.into_iter().flatten().filter_map(Value::as_str)
+    }
+}
+
+#[derive(Clone)]
+pub struct Argument {
+    name: String,
+    schema: Value,
+    aliases: Vec<String>,
+    second_type: Option<String>,
+    example: Option<Value>,
+}
+
+impl Argument {
+    pub fn new(name: &str, schema: Value) -> Self {
+        Self { name: name.to_owned(), schema, aliases: vec![], second_type: None, example: None }
+    }
+
+    fn of_type(kind: &str, name: &str, description: &str) -> Self {
+        Self::new(name, json!({ "type": kind, "description": description }))
+    }
+
+    pub fn string(name: &str, description: &str) -> Self {
+        Self::of_type("string", name, description)
+    }
+
+    pub fn integer(name: &str, description: &str) -> Self {
+        Self::of_type("integer", name, description)
+    }
+
+    pub fn boolean(name: &str, description: &str) -> Self {
+        Self::of_type("boolean", name, description)
+    }
+
+    pub fn object(name: &str, description: &str) -> Self {
+        Self::of_type("object", name, description)
+    }
+
+    /// An array of any values.
+    pub fn array(name: &str, description: &str) -> Self {
+        Self::of_type("array", name, description).with("items", json!({}))
+    }
+
+    pub fn strings(name: &str, description: &str) -> Self {
+        Self::array(name, description).with("items", json!({ "type": "string" }))
+    }
+
+    /// Adds a JSON Schema keyword. The front enforces `enum`, `minimum`, `maximum` and `items`.
+    #[must_use]
+    pub fn with(mut self, keyword: &str, value: impl Serialize) -> Self {
+        self.schema[keyword] = json!(value);
+        self
+    }
+
+    #[must_use]
+    pub fn alias(mut self, name: &str) -> Self {
+        self.aliases.push(name.to_owned());
+        self
+    }
+
+    #[must_use]
+    pub fn or_type(mut self, kind: &str) -> Self {
+        self.second_type = Some(kind.to_owned());
+        self
+    }
+
+    #[must_use]
+    pub fn example(mut self, value: impl Serialize) -> Self {
+        self.example = Some(json!(value));
+        self
+    }
+}

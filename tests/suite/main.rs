@@ -1,0 +1,16 @@
+//! Drives the real executables. Tests in a module named `outside`, `data` or `root` need more than
+//! a compiler, and run through the make target of that name.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod commands;
+mod configuration;
+mod mcp;
+mod processes;
+mod sqlite;
+
+/// A table with a few rows.
+const SMALL: &str = "CREATE TABLE t (x); INSERT INTO t VALUES (1), (2), (3);";
+const ENDLESS: &str =
+    "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM t, n";

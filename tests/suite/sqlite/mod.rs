@@ -1,0 +1,5 @@
+mod data;
+mod files;
+mod reads;
+mod root;
+mod schema;

@@ -1,0 +1,74 @@
+//! The life of every worker: read the settings, enter the sandbox, then answer the front.
+//!
+//! A kind of source implements [`Worker`] and calls [`run`] from its `main`.
+
+#![forbid(unsafe_code)]
+
+mod serve;
+mod stop;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use bulkhead_ipc::{Call, Channel, Description, Error, Rejection, Setup, Tool, Verdict};
+use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
+pub use stop::Stop;
+
+pub trait Worker: Sized + Send + Sync + 'static {
+    /// Checks the settings. This runs before the sandbox, so it starts no thread and reads nothing
+    /// that is not trusted. `supervisor` answers file requests once the worker runs.
+    fn new(setup: &Setup, supervisor: Arc<Channel>) -> Result<Self, Rejection>;
+
+    fn rights(&self) -> Rights;
+
+    fn tools(&self) -> Vec<Tool>;
+
+    /// Tries the source, for `bulkhead check` and `bulkhead status`.
+    fn probe(&self, stop: Stop) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Runs a tool and returns its result as JSON text. It must return soon after `stop` fires, and
+    /// never block the thread: the front has a worker killed that does either.
+    fn call(&self, call: Call, stop: Stop) -> impl Future<Output = Result<String, Error>> + Send;
+}
+
+pub fn run<W: Worker>() -> ExitCode {
+    let Ok(supervisor) = Channel::inherited() else {
+        eprintln!("This program is started by `bulkhead serve`, not by hand.");
+        return ExitCode::FAILURE;
+    };
+    match live::<W>(Arc::new(supervisor)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("{cause}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
+    let (setup, mut fds) = supervisor.receive::<Setup>()?;
+    let link = UnixStream::from(fds.pop().ok_or(io::Error::other("no link came with the setup"))?);
+
+    let worker = match W::new(&setup, supervisor.clone()) {
+        Ok(worker) => worker,
+        Err(rejection) => return supervisor.send(&Verdict::Rejected(rejection), &[]),
+    };
+    let rights = worker.rights();
+    if setup.path.is_some() && rights.held_files != HeldFiles::Database {
+        let rejection = Rejection::new("path", "this kind of source has no path");
+        return supervisor.send(&Verdict::Rejected(rejection), &[]);
+    }
+    let confinement = match Sandbox::new(setup.allow_no_landlock).enter(&rights) {
+        Ok(confinement) => confinement,
+        Err(cause) => return supervisor.send(&Verdict::NotConfined(cause.to_string()), &[]),
+    };
+    supervisor.send(&Verdict::Confined, &[])?;
+
+    let description = Description { tools: worker.tools(), confinement };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve::serve(worker, description, link));
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,40 @@
+//! Tells a call when to give up.
+
+use std::time::{Duration, Instant};
+
+use bulkhead_ipc::{Code, Error};
+use tokio_util::sync::CancellationToken;
+
+/// Fires at the call's deadline, or when its caller no longer wants the answer.
+#[derive(Clone)]
+pub struct Stop {
+    cancelled: CancellationToken,
+    allowed: Duration,
+    deadline: Instant,
+}
+
+impl Stop {
+    pub fn after(allowed: Duration) -> Self {
+        Self { cancelled: CancellationToken::new(), allowed, deadline: Instant::now() + allowed }
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.cancelled.cancel();
+    }
+
+    pub fn has_fired(&self) -> bool {
+        self.cancelled.is_cancelled() || Instant::now() >= self.deadline
+    }
+
+    /// What a call answers once this has fired.
+    pub fn error(&self) -> Error {
+        if self.cancelled.is_cancelled() {
+            return Error::new(Code::Timeout, "the call was cancelled", "Call again if needed.");
+        }
+        Error::new(
+            Code::Timeout,
+            format!("stopped after {} s, this source's timeout", self.allowed.as_secs_f64()),
+            "Ask for less work in one call, or have the administrator raise timeout_seconds.",
+        )
+    }
+}

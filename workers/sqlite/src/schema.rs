@@ -1,0 +1,189 @@
+//! `list_tables` and `describe_table`.
+
+use bulkhead_ipc::{Bounds, Code, Error, suggest};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::fault::Fault;
+use crate::query::ENVELOPE_BYTES;
+use crate::session::Session;
+
+pub struct Table {
+    pub name: String,
+    /// `table`, `view` or `virtual`.
+    pub kind: String,
+    pub definition: String,
+}
+
+#[derive(Serialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub declared_type: String,
+    pub nullable: bool,
+    pub primary_key: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
+}
+
+pub fn probe(session: &Session) -> Result<(), Fault> {
+    session.inspect("SELECT 1 FROM sqlite_schema LIMIT 1", [], |_| Ok(())).map(drop)
+}
+
+/// The user's tables and views whose names match a LIKE pattern, by name.
+pub fn tables(session: &Session, pattern: &str) -> Result<Vec<Table>, Fault> {
+    let sql = r"SELECT name, iif(type = 'table' AND rootpage = 0, 'virtual', type), sql
+        FROM sqlite_schema
+        WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
+            AND (name LIKE ?1 ESCAPE '\' OR name = ?1)
+        ORDER BY name COLLATE NOCASE";
+    session.inspect(sql, [pattern], |row| {
+        Ok(Table { name: text(row, 0)?, kind: row.get(1)?, definition: text(row, 2)? })
+    })
+}
+
+/// Old programs wrote comments and defaults in other encodings, which should spoil no listing.
+fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<String> {
+    let bytes = row.get_ref(column)?.as_bytes_or_null()?;
+    Ok(String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned())
+}
+
+pub fn table(session: &Session, name: &str) -> Result<Table, Fault> {
+    let mut all = tables(session, "%")?;
+    match all.iter().position(|table| table.name.eq_ignore_ascii_case(name)) {
+        Some(found) => Ok(all.swap_remove(found)),
+        None => Err(no_such_table(name, &all).into()),
+    }
+}
+
+pub fn no_such_table(name: &str, known: &[Table]) -> Error {
+    let names = known.iter().map(|table| table.name.as_str());
+    let hint = suggest::hint(name, names, "Call list_tables for the names.");
+    Error::new(Code::NotFound, format!("no such table: {name}"), hint)
+}
+
+pub fn columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault> {
+    // An INTEGER PRIMARY KEY is the rowid, which is never null although it is not declared so.
+    let sql = r#"SELECT name, type, pk > 0, dflt_value, hidden > 1,
+            NOT ("notnull" OR (max(pk) OVER () = 1 AND pk = 1 AND type LIKE 'integer'))
+        FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid"#;
+    session.inspect(sql, [table], |row| {
+        Ok(Column {
+            name: text(row, 0)?,
+            declared_type: text(row, 1)?,
+            primary_key: row.get(2)?,
+            default: Some(text(row, 3)?).filter(|default| !default.is_empty()),
+            generated: row.get(4)?,
+            nullable: row.get(5)?,
+        })
+    })
+}
+
+#[derive(Deserialize)]
+pub struct ListTables {
+    name_like: Option<String>,
+    #[serde(default)]
+    offset: usize,
+}
+
+pub fn list_tables(session: &Session, asked: &ListTables, bounds: Bounds) -> Result<String, Fault> {
+    let matched = tables(session, asked.name_like.as_deref().unwrap_or("%"))?;
+    let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
+    let mut listed = Vec::new();
+    for table in matched.iter().skip(asked.offset) {
+        let mut entry = json!({ "table": table.name, "type": table.kind });
+        match columns(session, &table.name) {
+            Ok(columns) => entry["column_names"] = columns.into_iter().map(|c| c.name).collect(),
+            Err(fault) => entry["error"] = fault.into_schema_problem()?.into(),
+        }
+        if listed.is_empty() && entry.to_string().len() >= room {
+            entry = json!({ "table": table.name, "type": table.kind });
+        }
+        let Some(left) = room.checked_sub(entry.to_string().len() + 1) else { break };
+        room = left;
+        listed.push(entry);
+    }
+    let next_offset = asked.offset + listed.len();
+    let truncated = next_offset < matched.len();
+    let mut result = json!({ "truncated": truncated, "count": listed.len() });
+    if truncated {
+        result["total"] = matched.len().into();
+        result["next_offset"] = next_offset.into();
+        result["hint"] = format!("Call again with offset {next_offset}, or give name_like.").into();
+    }
+    result["tables"] = listed.into();
+    Ok(result.to_string())
+}
+
+#[derive(Deserialize)]
+pub struct DescribeTable {
+    table_name: String,
+}
+
+pub fn describe_table(session: &Session, asked: &DescribeTable) -> Result<String, Fault> {
+    let Table { name, kind, definition } = table(session, &asked.table_name)?;
+    let mut result = json!({ "table": name, "type": kind });
+    match columns(session, &name) {
+        Ok(columns) => {
+            result["columns"] = json!(columns);
+            result["foreign_keys"] = json!(foreign_keys(session, &name)?);
+            result["indexes"] = json!(indexes(session, &name)?);
+        }
+        Err(fault) => result["error"] = fault.into_schema_problem()?.into(),
+    }
+    result["sql"] = definition.into();
+    Ok(result.to_string())
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    pub table: String,
+    pub references: Vec<Option<String>>,
+    pub on_delete: String,
+    pub on_update: String,
+}
+
+pub fn foreign_keys(session: &Session, table: &str) -> Result<Vec<ForeignKey>, Fault> {
+    // A key that names no columns refers to the other table's primary key.
+    let sql = r#"SELECT json_object(
+            'columns', json_group_array("from" ORDER BY seq),
+            'table', "table",
+            'references', json_group_array(coalesce("to",
+                (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)) ORDER BY seq),
+            'on_delete', on_delete, 'on_update', on_update)
+        FROM pragma_foreign_key_list(?1) AS k GROUP BY id ORDER BY id DESC"#;
+    objects(session, sql, table)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    /// `None` stands for an expression.
+    pub columns: Vec<Option<String>>,
+    pub unique: bool,
+    pub partial: bool,
+}
+
+pub fn indexes(session: &Session, table: &str) -> Result<Vec<Index>, Fault> {
+    let sql = r#"SELECT json_object(
+            'name', name,
+            'columns', json(
+                (SELECT json_group_array(name ORDER BY seqno) FROM pragma_index_info(i.name))),
+            'unique', json(iif("unique", 'true', 'false')),
+            'partial', json(iif(partial, 'true', 'false')))
+        FROM pragma_index_list(?1) AS i ORDER BY name"#;
+    objects(session, sql, table)
+}
+
+fn objects<T: serde::de::DeserializeOwned>(
+    session: &Session,
+    sql: &str,
+    table: &str,
+) -> Result<Vec<T>, Fault> {
+    let rows = session.inspect(sql, [table], |row| text(row, 0))?;
+    rows.iter().map(|row| Ok(serde_json::from_str(row)?)).collect()
+}

@@ -1,0 +1,52 @@
+//! The tools, as agents see them.
+
+use bulkhead_ipc::{Argument, Bounds, Call, Error, Group, Risk, Tool};
+use serde_json::json;
+
+use crate::fault::Fault;
+use crate::session::Session;
+use crate::{query, schema};
+
+pub fn all() -> Vec<Tool> {
+    vec![list_tables(), describe_table(), run_sql()]
+}
+
+pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
+    match call.tool.as_str() {
+        "list_tables" => schema::list_tables(session, &call.parse()?, bounds),
+        "describe_table" => schema::describe_table(session, &call.parse()?),
+        "run_sql" => query::run_sql(session, &call.parse()?, bounds),
+        other => Err(Error::internal(format!("no tool {other} reads")).into()),
+    }
+}
+
+fn list_tables() -> Tool {
+    let about = "List the SQLite database's tables and views, with the names of their columns.";
+    let pattern = "Only names that match this LIKE pattern, such as order%.";
+    Tool::new("list_tables", Group::Metadata, Risk::Read, about)
+        .optional(Argument::string("name_like", pattern))
+        .optional(Argument::integer("offset", "How many tables to skip.").with("minimum", 0))
+}
+
+fn describe_table() -> Tool {
+    let about = "Show a table's or view's columns, types, keys, indexes and definition.";
+    let name = Argument::string("table_name", "A name from list_tables.").alias("table");
+    Tool::new("describe_table", Group::Metadata, Risk::Read, about).required(name.example("orders"))
+}
+
+fn run_sql() -> Tool {
+    let about = "Run one read-only SQLite statement: SELECT, WITH, VALUES, EXPLAIN, or a PRAGMA \
+        that only reports. Returns columns and rows; `truncated` says whether there are more. \
+        Values that JSON cannot hold are tagged: {\"int\":\"9007199254740993\"}, \
+        {\"real\":\"Infinity\"}, {\"blob\":\"<base64>\"}, {\"text_bytes\":\"<base64>\"}.";
+    let query = Argument::string("query", "The statement, with ? for each parameter.");
+    let example = "SELECT * FROM orders WHERE id = ?";
+    Tool::new("run_sql", Group::Query, Risk::Read, about)
+        .required(query.alias("sql").alias("statement").example(example))
+        .optional(params().example(json!([1])))
+}
+
+fn params() -> Argument {
+    let about = "Values for the ? marks, in order. Tagged values are accepted.";
+    Argument::array("params", about).or_type("object")
+}
