@@ -12,7 +12,8 @@ const PARTS: u64 = 35_000;
 
 fn site() -> Site {
     let data = format!(
-        "CREATE TABLE makers (id INTEGER PRIMARY KEY, name TEXT);
+        "PRAGMA foreign_keys = off;
+         CREATE TABLE makers (id INTEGER PRIMARY KEY, name TEXT);
          CREATE TABLE parts (id INTEGER PRIMARY KEY, sku TEXT, name TEXT, maker_id INTEGER REFERENCES makers,
              shelf INTEGER, supplier TEXT, weight_grams INTEGER, stock INTEGER, unit_price REAL);
          WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {PARTS})

@@ -7,15 +7,13 @@ mod endpoints;
 mod front_process;
 mod keeper;
 
-use std::ffi::CString;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use nix::unistd::{self, User};
+use anyhow::{Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{info, warn};
@@ -44,10 +42,7 @@ pub fn serve(config: Config, on_ready: impl FnOnce(Option<SocketAddr>)) -> Resul
     close_fds::set_fds_cloexec(3, &[]);
     let programs = Programs::find()?;
     let endpoints = Endpoints::open(&config.listen, config.user.as_ref())?;
-    if let Some(user) = &config.user {
-        change_to(user).with_context(|| format!("cannot change to the user {}", user.name))?;
-    }
-    bulkhead_sandbox::drop_privileges()?;
+    bulkhead_sandbox::drop_privileges(config.user.as_ref())?;
 
     let (sender, events) = mpsc::channel();
     forward_signals(sender.clone())?;
@@ -62,15 +57,6 @@ pub fn serve(config: Config, on_ready: impl FnOnce(Option<SocketAddr>)) -> Resul
     let outcome = supervisor.start().and_then(|()| supervisor.run(on_ready));
     supervisor.stop_workers();
     outcome
-}
-
-fn change_to(user: &User) -> Result<()> {
-    if unistd::geteuid() != user.uid {
-        unistd::initgroups(&CString::new(user.name.as_str())?, user.gid)?;
-        unistd::setresgid(user.gid, user.gid, user.gid)?;
-        unistd::setresuid(user.uid, user.uid, user.uid)?;
-    }
-    Ok(())
 }
 
 fn forward_signals(events: Sender<Event>) -> Result<()> {

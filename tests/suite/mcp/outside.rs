@@ -81,14 +81,15 @@ pub fn conformance_failures(url: &str, revision: &str, scenario: &str) -> Vec<St
 fn the_conformance_suite_passes_where_it_needs_no_fixture_tool() {
     let site = Site::with_database(SMALL, "[callers.suite]\nanonymous = true\nrole = 'read_only'");
     let daemon = site.daemon();
-    let both = ["tools-list", "dns-rebinding-protection", "server-sse-multiple-streams"];
+    let both = ["tools-list", "dns-rebinding-protection"];
+    // Before 2026, server-sse-multiple-streams is only about sessions, and there are none.
     let mut failures = Vec::new();
     for (revision, own) in [
         ("2025-11-25", &["server-initialize", "server-session-lifecycle", "ping"][..]),
         (
             "2026-07-28",
             &[
-                "server-stateless",
+                "server-stateless", "server-sse-multiple-streams",
                 "http-header-validation",
                 "input-required-result-unsupported-methods",
             ],

@@ -34,6 +34,8 @@ pub enum Error {
     Seccomp(#[from] seccompiler::Error),
     #[error("cannot drop capabilities: {0}")]
     Capabilities(#[from] caps::errors::CapsError),
+    #[error("cannot change to the user {0}: {1}. Start Bulkhead as root or as that user")]
+    User(String, nix::Error),
     #[error("cannot drop privileges: {0}")]
     System(#[from] nix::Error),
 }
@@ -52,7 +54,7 @@ impl Sandbox {
 
     /// Call this before starting a thread: Landlock binds only the caller and its later threads.
     pub fn enter(self, rights: &Rights) -> Result<Confinement, Error> {
-        drop_privileges()?;
+        drop_privileges(None)?;
         privilege::limit_resources()?;
         // After the credentials are final, because a change of them clears it.
         prctl::set_pdeathsig(Signal::SIGKILL)?;
