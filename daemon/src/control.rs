@@ -16,6 +16,8 @@ pub enum ToFront {
     Configure(Box<Settings>),
     /// A worker has started, and the socket to it comes with this. `start` counts from 1.
     Link { id: SourceId, settings: SourceSettings, start: u64 },
+    /// The audit log to append to comes with this, then the files to read its end from.
+    Audit(Result<(), String>),
     /// Answer the requests that have been read, then exit.
     Drain,
 }
@@ -42,6 +44,9 @@ pub enum Endpoint {
 /// The part of the configuration that the front may know: no path, and no upstream secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
+    /// Whether this instance only answers `bulkhead check`.
+    pub is_trial: bool,
+    pub has_socket: bool,
     pub http: HttpSettings,
     pub limits: Limits,
     pub policy: Policy,

@@ -4,6 +4,7 @@ use bulkhead_ipc::Group;
 use bulkhead_sandbox::Peer;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use wildmatch::WildMatch;
 
 pub type TokenDigest = [u8; 32];
 
@@ -35,12 +36,45 @@ pub struct Rule {
     pub name: String,
     pub subject: Subject,
     pub role: Role,
+    pub approver: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Role {
     pub name: String,
     pub groups: Vec<Group>,
+    pub sources: Filter,
+    pub tools: Filter,
+}
+
+/// Patterns with `*` and `?`. A denial wins, and with no `allow` all else is allowed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Filter {
+    pub allow: Option<Vec<String>>,
+    pub deny: Vec<String>,
+}
+
+impl Filter {
+    pub fn new(allow: Option<Vec<String>>, deny: Vec<String>) -> Self {
+        Self { allow, deny }
+    }
+
+    pub fn matches(pattern: &str, name: &str) -> bool {
+        WildMatch::new_case_insensitive(pattern.trim()).matches(name)
+    }
+
+    /// The error completes "the role …".
+    fn judge(&self, what: &str, name: &str) -> Result<(), String> {
+        if let Some(pattern) = self.deny.iter().find(|pattern| Self::matches(pattern, name)) {
+            return Err(format!("has {pattern:?} in deny_{what}"));
+        }
+        match &self.allow {
+            Some(allow) if !allow.iter().any(|pattern| Self::matches(pattern, name)) => {
+                Err(format!("does not have it in {what}"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Role {
@@ -54,7 +88,20 @@ impl Role {
             "admin" | "default" => vec![Metadata, Query, Diagnostics, Write, Connector, Admin],
             _ => return None,
         };
-        Some(Self { name: name.to_owned(), groups })
+        Some(Self {
+            name: name.to_owned(),
+            groups,
+            sources: Filter::default(),
+            tools: Filter::default(),
+        })
+    }
+
+    fn judge(&self, group: Group, source: Option<&str>, tool: &str) -> Result<(), String> {
+        source.map_or(Ok(()), |source| self.sources.judge("sources", source))?;
+        if !self.groups.contains(&group) {
+            return Err(format!("does not have the group {group:?}").to_lowercase());
+        }
+        self.tools.judge("tools", tool)
     }
 }
 
@@ -85,6 +132,12 @@ impl Policy {
         };
         Some(Caller { name, identity, rules })
     }
+
+    /// A caller as its table alone describes it.
+    pub fn named(&self, name: &str) -> Option<Caller<'_>> {
+        let rule = self.rules.iter().find(|rule| rule.name == name)?;
+        Some(Caller { name: &rule.name, identity: String::new(), rules: vec![rule] })
+    }
 }
 
 pub struct Caller<'a> {
@@ -97,8 +150,25 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    pub fn may_use(&self, group: Group) -> bool {
-        self.rules.iter().all(|rule| rule.role.groups.contains(&group))
+    /// The error says why not.
+    pub fn may_use(&self, group: Group, source: Option<&str>, tool: &str) -> Result<(), String> {
+        self.rules.iter().try_for_each(|Rule { role, .. }| {
+            role.judge(group, source, tool).map_err(|why| format!("the role {} {why}", role.name))
+        })
+    }
+
+    pub fn sees_source(&self, source: &str) -> bool {
+        self.rules.iter().all(|rule| rule.role.sources.judge("sources", source).is_ok())
+    }
+
+    pub fn is_approver(&self) -> bool {
+        self.rules.iter().any(|rule| rule.approver)
+    }
+
+    pub fn groups(&self) -> Vec<Group> {
+        let mut groups = self.rules[0].role.groups.clone();
+        groups.retain(|group| self.rules.iter().all(|rule| rule.role.groups.contains(group)));
+        groups
     }
 
     pub fn roles(&self) -> Vec<&str> {

@@ -10,15 +10,30 @@ mod channel;
 mod error;
 pub mod frame;
 mod message;
+mod secret;
 mod setup;
 pub mod suggest;
 mod tool;
 
 pub use channel::Channel;
 pub use error::{Code, Error};
-pub use message::{Call, Confinement, Description, Reply, Request};
-pub use setup::{Bounds, FileReply, FileRequest, Rejection, Setup, Sidecar, Verdict};
+pub use message::{Call, Commit, Confinement, Description, Preview, Reply, Request};
+pub use secret::{MASK, is_secret_name, mask_secrets};
+pub use setup::{
+    Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,
+};
 pub use tool::{Argument, Group, Risk, Tool};
 
 /// A JSON object.
 pub type Object = serde_json::Map<String, serde_json::Value>;
+
+/// Like `json!`, for an [`Object`].
+#[macro_export]
+macro_rules! object {
+    ($($fields:tt)*) => {
+        match ::serde_json::json!({ $($fields)* }) {
+            ::serde_json::Value::Object(object) => object,
+            _ => unreachable!("braces make an object"),
+        }
+    };
+}

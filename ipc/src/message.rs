@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Error, Object, Tool};
+use crate::{Error, Object, Risk, Tool};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +13,11 @@ pub enum Request {
     Probe { timeout_ms: u64 },
     /// Runs a tool that only reads.
     Call(Call),
+    /// Answered with a [`Preview`] of a write. Must change nothing.
+    Preview(Call),
+    /// Makes a change. An error means that nothing was changed, unless it is `outcome_unknown` or
+    /// its details have `mutation_applied`.
+    Commit(Commit),
     /// Stops the request with this frame's id, which is then answered as usual.
     Cancel,
     /// Answered at once with an empty result, however busy the worker is.
@@ -37,6 +42,35 @@ impl Call {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub call: Call,
+    /// The worker refuses a call that it finds to be above this.
+    pub max_risk: Risk,
+    /// The preview's. The worker answers `conflict` if it would now do something else.
+    pub fingerprint: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    /// Of this call, which may be above its tool's.
+    pub risk: Risk,
+    /// Whether the effect was observed, and not just the request validated.
+    pub measured: bool,
+    /// Why a commit would fail.
+    pub failure: Option<Error>,
+    pub fingerprint: Option<String>,
+    /// For the caller and the approver.
+    pub report: Object,
+}
+
+impl Preview {
+    /// Of a request that was checked and not executed.
+    pub fn validated(risk: Risk, report: Object) -> Self {
+        Self { risk, measured: false, failure: None, fingerprint: None, report }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     /// JSON text. For a call, the front hands it to the caller without parsing it.
@@ -47,6 +81,8 @@ pub enum Reply {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     pub tools: Vec<Tool>,
+    /// What an agent should know of this source, for `get_usage_contract`.
+    pub notes: Object,
     pub confinement: Confinement,
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Object;
+use crate::{Object, Risk};
 
 /// The first message to a worker. The socket to the front comes with it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct Setup {
     /// The source's `path`: the file that [`FileRequest`]s are about.
     pub path: Option<PathBuf>,
     pub bounds: Bounds,
+    /// The highest risk that the configuration allows for this source.
+    pub max_risk: Risk,
     pub allow_no_landlock: bool,
 }
 
@@ -63,13 +65,34 @@ impl Rejection {
     }
 }
 
+/// One of a fixed set of words, as people type it: in any letter case, and with stray spaces.
+#[derive(Clone, Copy, Default)]
+pub struct Keyword<T>(pub T);
+
+impl<'de, T: serde::de::DeserializeOwned> Deserialize<'de> for Keyword<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let word = String::deserialize(input)?.trim().to_lowercase();
+        T::deserialize(serde::de::value::StringDeserializer::new(word)).map(Self)
+    }
+}
+
 /// A request names a role, never a path: the supervisor picks the file and the flags.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FileRequest {
-    Database,
-    Sidecar(Sidecar),
+    Read(FileRole),
+    /// Creates a missing sidecar. Refused unless the source has writes on, as is `Remove`.
+    Write(FileRole),
+    Remove(Sidecar),
+    /// The database's folder, which is of use only for `fsync`.
+    Folder,
     /// An empty file with no name.
     Temporary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileRole {
+    Database,
+    Sidecar(Sidecar),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,5 +116,5 @@ impl Sidecar {
     }
 }
 
-/// On success the file comes with the reply. A failure is an `errno`.
+/// On success the file, if any, comes with the reply. A failure is an `errno`.
 pub type FileReply = Result<(), i32>;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Object;
+use crate::{Code, Error, Object};
 
 /// What roles grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,18 @@ pub enum Risk {
     Dangerous,
 }
 
+impl Risk {
+    /// Refuses a call of this risk, which it has because of `why`, if that is above `allowed`.
+    pub fn check(self, allowed: Self, why: &str) -> Result<(), Error> {
+        if self <= allowed {
+            return Ok(());
+        }
+        let hint = "Do less at a time, or ask the administrator to set `dangerous = true` for this source.";
+        Err(Error::new(Code::Denied, format!("this call is dangerous: {why}"), hint)
+            .with("risk", self))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
@@ -52,17 +64,12 @@ pub struct Tool {
 
 impl Tool {
     pub fn new(name: &str, group: Group, risk: Risk, description: &str) -> Self {
-        let schema = [
-            ("type".to_owned(), json!("object")),
-            ("properties".to_owned(), json!({})),
-            ("additionalProperties".to_owned(), json!(false)),
-        ];
         Self {
             name: name.to_owned(),
             description: description.to_owned(),
             group,
             risk,
-            schema: schema.into_iter().collect(),
+            schema: crate::object! { "type": "object", "properties": {}, "additionalProperties": false },
             aliases: BTreeMap::new(),
             second_types: BTreeMap::new(),
             example: Object::new(),

@@ -72,6 +72,7 @@ fn each_clients_entry_starts_a_working_server() {
             let mut command = Command::new(entry["command"].as_str().unwrap());
             command
                 .args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+            command.env("XDG_STATE_HOME", site.path("state"));
             assert_eq!(
                 Session::spawn(command.current_dir("/")).initialized().rows("SELECT max(x) FROM t"),
                 json!([[3]])
@@ -91,7 +92,10 @@ fn the_demos_own_instructions_work() {
     let commands =
         lines.skip_while(|line| !line.contains("export ")).take_while(|line| !line.is_empty());
     let script = Vec::from_iter(commands).join("\n");
-    assert_has(Output::of(Command::new("sh").arg("-ec").arg(script)).ok(), "2026-12");
+    let shown = Output::of(Command::new("sh").arg("-ec").arg(script)).ok();
+    ["2026-12", "stock: 0 → 50", "mutation_applied: true"]
+        .iter()
+        .for_each(|part| assert_has(&shown, part));
 
     demo.process().signal(Signal::SIGINT);
     assert_eq!(demo.exit_status(), Some(0));

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 pub use daemon::Daemon;
 pub use http::{Http, HttpReply};
 pub use process::{Process, Running, free_port};
-pub use session::{Session, request, unwrap_result};
-pub use site::{Output, Site};
+pub use session::{Session, request, unwrap_result, with};
+pub use site::{AUDIT_LOG, Output, Site};
 
 pub const TOKEN: &str = "test-token";
 /// Far longer than anything should take. It turns a hang into a failure, and times nothing.

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -19,6 +20,7 @@ pub fn free_port() -> u16 {
 pub struct Running {
     pub child: Child,
     log: Arc<Mutex<String>>,
+    logger: JoinHandle<()>,
 }
 
 impl Running {
@@ -27,12 +29,12 @@ impl Running {
         let mut child = spawned.unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
         let log = Arc::new(Mutex::new(String::new()));
         let (stderr, lines) = (BufReader::new(child.stderr.take().unwrap()), log.clone());
-        std::thread::spawn(move || {
+        let logger = std::thread::spawn(move || {
             for line in stderr.lines().map_while(Result::ok) {
                 *lines.lock().unwrap() += &(line + "\n");
             }
         });
-        Self { child, log }
+        Self { child, log, logger }
     }
 
     /// Starts a server, and returns once it listens on `port` of loopback.
@@ -59,7 +61,9 @@ impl Running {
     }
 
     pub fn exit_status(&mut self) -> Option<i32> {
-        wait_until("the process exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the process exits", || {
+            self.child.try_wait().unwrap().is_some() && self.logger.is_finished()
+        });
         self.child.wait().unwrap().code()
     }
 }

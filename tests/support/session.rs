@@ -82,6 +82,13 @@ impl Session {
         self.stream.get_ref().shutdown(Shutdown::Write).unwrap();
     }
 
+    /// Ends a session on stdio, and returns the server's log.
+    pub fn finish(mut self) -> String {
+        self.close_input();
+        assert_eq!(self.server.as_mut().unwrap().exit_status(), Some(0));
+        self.log()
+    }
+
     pub fn receive_line(&mut self) -> Option<String> {
         let mut line = String::new();
         match self.stream.read_line(&mut line) {
@@ -166,5 +173,33 @@ impl Session {
     #[track_caller]
     pub fn refused_sql(&mut self, query: &str, code: &str) -> Value {
         self.refusal("run_sql", json!({ "query": query }), code)
+    }
+}
+
+/// The same arguments, with one flag set.
+pub fn with(flag: &str, arguments: &Value) -> Value {
+    let mut arguments = arguments.clone();
+    arguments[flag] = json!(true);
+    arguments
+}
+
+impl Session {
+    #[track_caller]
+    pub fn preview(&mut self, statement: impl Into<Value>) -> Value {
+        self.call("sql_execute", json!({ "statement": statement.into(), "dry_run": true }))
+    }
+
+    #[track_caller]
+    pub fn commit(&mut self, statement: impl Into<Value>) -> Value {
+        self.call("sql_execute", json!({ "statement": statement.into(), "confirm_write": true }))
+    }
+
+    #[track_caller]
+    pub fn refused_commit(&mut self, statement: impl Into<Value>, code: &str) -> Value {
+        self.refusal(
+            "sql_execute",
+            json!({ "statement": statement.into(), "confirm_write": true }),
+            code,
+        )
     }
 }

@@ -10,6 +10,8 @@ use tempfile::TempDir;
 
 use super::{Daemon, Session, executable, token_caller};
 
+pub const AUDIT_LOG: &str = "state/bulkhead/audit.jsonl";
+
 pub struct Site {
     folder: TempDir,
 }
@@ -91,6 +93,24 @@ impl Site {
     /// The database as the program that owns it has it.
     pub fn owner(&self) -> Connection {
         Connection::open(self.path("data/app.db")).unwrap()
+    }
+
+    /// `rows` is what follows FROM.
+    pub fn count(&self, rows: &str) -> i64 {
+        self.owner()
+            .query_one(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0))
+            .unwrap()
+    }
+
+    /// The audit records of one kind.
+    pub fn audit(&self, event: &str) -> Vec<serde_json::Value> {
+        let log = self.read(AUDIT_LOG);
+        let records = log.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+        records.filter(|record| record["event"] == event).collect()
+    }
+
+    pub fn verify(&self) -> Output {
+        self.run(&["audit", "verify", "--config", "bulkhead.toml"])
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use super::Reported;
-use super::target::{Origin, Target};
+use super::target::{Daemon, Origin, Target};
+use crate::config::{Config, Document, Overrides};
 use crate::text::printable;
 
 pub struct Client {
@@ -21,16 +22,28 @@ pub struct Client {
 impl Client {
     pub fn open(target: &Target) -> Result<Self> {
         match target.origin.is_given() {
-            true => Self::private(&target.origin),
+            true => Self::private(&target.origin, &[]),
             false => Self::greet(connect(&target.socket.path)?, None),
         }
     }
 
-    pub fn private(origin: &Origin) -> Result<Self> {
+    pub fn of_daemon(daemon: &Daemon) -> Result<Self> {
+        let socket = match &daemon.config {
+            Some(file) => Config::new(Document::load(file)?, &Overrides::default())?
+                .listen
+                .socket
+                .context("that configuration has no socket")?,
+            None => daemon.socket.path.clone(),
+        };
+        Self::greet(connect(&socket)?, None)
+    }
+
+    pub fn private(origin: &Origin, options: &[&str]) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let child = Command::new(std::env::current_exe()?)
             .args(origin.serve_arguments()?)
             .args(["--log-level", "error"])
+            .args(options)
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .spawn()?;

@@ -29,8 +29,9 @@ impl Demo {
 
         let mut document = Document::from_tree(json!({
             "listen": { "socket": serde_json::to_value(&socket)?, "http": "127.0.0.1:0" },
+            "audit": { "path": serde_json::to_value(folder.path().join("audit.jsonl"))? },
             "sources": {
-                "shop": { "kind": "sqlite", "path": serde_json::to_value(&database)?, "prefix": "" },
+                "shop": { "kind": "sqlite", "path": serde_json::to_value(&database)?, "prefix": "", "writes": "preview" },
             },
         }));
         let token = token::from_environment().map_or_else(token::generate, Ok)?;
@@ -38,7 +39,7 @@ impl Demo {
         let config = Config::new(document, &self.overrides)?;
         let path = config.listen.http.path.clone();
         let is_stdio = self.overrides.transport == Some(Transport::Stdio);
-        supervisor::serve(config, |address| {
+        supervisor::serve(config, false, |address| {
             if !is_stdio && let Err(cause) = invite(&socket, address, &path, &token) {
                 eprintln!("bulkhead: {cause}");
             }
@@ -66,6 +67,9 @@ Or try it from another terminal:
   export BULKHEAD_SOCKET={socket_word}
   {bulkhead} tools
   {bulkhead} call run_sql query='SELECT * FROM monthly_sales'
+  change='UPDATE products SET stock = stock + 50 WHERE stock < 5'
+  {bulkhead} call sql_execute statement="$change" dry_run=true
+  {bulkhead} call sql_execute statement="$change" confirm_write=true reason=restock
   {bulkhead} status
 "#
     ))

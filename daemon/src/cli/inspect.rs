@@ -99,6 +99,9 @@ impl Status {
 pub struct Check {
     #[command(flatten)]
     origin: Origin,
+    /// Show instead what this caller may do, and why
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -108,7 +111,10 @@ impl Check {
     pub fn run(self) -> Result<()> {
         // The private instance serves stdio, so it would not judge the listeners.
         Config::new(self.origin.document()?, &Overrides::default())?;
-        show_status(Client::private(&self.origin)?, self.json)
+        let mut client = Client::private(&self.origin, &["--trial"])?;
+        let Some(caller) = self.caller else { return show_status(client, self.json) };
+        let rights = client.request("bulkhead/rights", json!({ "caller": caller }))?;
+        print(if self.json { rights.to_string() } else { render::readable(&rights) })
     }
 }
 
@@ -122,7 +128,7 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
         let health = sources().map(|source| {
             let state = source["problem"].as_str().unwrap_or("ok");
             json!({
-                "source": source["name"], "kind": source["kind"], "tools": source["tools"],
+                "source": source["name"], "kind": source["kind"], "tools": source["tools"], "writes": source["writes"],
                 "restarts": source["restarts"], "state": state,
             })
         });

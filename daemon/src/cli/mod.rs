@@ -1,5 +1,7 @@
 //! The command line.
 
+mod approvals;
+mod audit;
 mod client;
 mod client_config;
 mod connect;
@@ -45,6 +47,15 @@ enum Command {
     Status(inspect::Status),
     /// Validate a configuration, try every source and show each process's rights
     Check(inspect::Check),
+    /// Show the writes that wait for approval
+    Approvals(approvals::Approvals),
+    /// Approve a waiting write
+    Approve(approvals::Decide),
+    /// Reject a waiting write
+    Reject(approvals::Decide),
+    /// Verify or read the audit log
+    #[command(subcommand)]
+    Audit(audit::Audit),
     /// Make a token for a caller over HTTP
     Token(token::Token),
     /// Print what to paste into an MCP client
@@ -76,6 +87,10 @@ fn run(command: Command) -> Result<()> {
         Command::Call(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Approvals(command) => command.run(),
+        Command::Approve(command) => command.run(true),
+        Command::Reject(command) => command.run(false),
+        Command::Audit(command) => command.run(),
         Command::Token(command) => command.run(),
         Command::ClientConfig(command) => command.run(),
         Command::Front => crate::front::run(),

@@ -11,6 +11,9 @@ pub fn readable(value: &Value) -> String {
 
 fn lines(value: &Value) -> Vec<String> {
     match value {
+        Value::Array(items) if !items.is_empty() && items.iter().all(is_row_change) => {
+            items.iter().map(row_change).collect()
+        }
         Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_object) => {
             let mut keys: Vec<&String> = Vec::new();
             for key in items.iter().filter_map(Value::as_object).flat_map(|item| item.keys()) {
@@ -44,6 +47,31 @@ fn lines(value: &Value) -> Vec<String> {
         Value::String(text) => text.lines().map(printable).collect(),
         other => vec![cell(other)],
     }
+}
+
+fn is_row_change(item: &Value) -> bool {
+    item["table"].is_string() && (item["before"].is_object() || item["after"].is_object())
+}
+
+/// `+` for an insert, `-` for a delete, and `~` for an update, whose changed values are marked.
+fn row_change(change: &Value) -> String {
+    let (before, after) = (change["before"].as_object(), change["after"].as_object());
+    let columns = after.or(before).into_iter().flatten().map(|(name, value)| {
+        match before.and_then(|row| row.get(name)) {
+            Some(old) if old != value => format!("{name}: {old} → {value}"),
+            _ => format!("{name}: {value}"),
+        }
+    });
+    let sign = match (before, after) {
+        (None, _) => '+',
+        (_, None) => '-',
+        _ => '~',
+    };
+    printable(&format!(
+        "{sign} {} ({})",
+        cell(&change["table"]),
+        Vec::from_iter(columns).join(", ")
+    ))
 }
 
 fn labelled(label: &str, value: &Value) -> Vec<String> {

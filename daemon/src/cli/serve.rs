@@ -19,6 +19,8 @@ pub struct Serve {
     /// The least severe lines to log: error, warn, info or debug
     #[arg(long, env = "BULKHEAD_LOG_LEVEL", default_value = "info")]
     log_level: Level,
+    #[arg(long, hide = true)]
+    trial: bool,
 }
 
 impl Serve {
@@ -34,7 +36,7 @@ impl Serve {
         {
             admit(&mut document, token);
         }
-        supervisor::serve(Config::new(document, &self.overrides)?, |_| {
+        supervisor::serve(Config::new(document, &self.overrides)?, self.trial, |_| {
             if let Some(token) = fresh {
                 eprintln!("Token for this run (set BULKHEAD_TOKEN to choose one): {token}");
             }

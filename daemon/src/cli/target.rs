@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::config::{ConfigError, Document};
 
-const SYSTEM_CONFIG: &str = "/etc/bulkhead/bulkhead.toml";
+pub const SYSTEM_CONFIG: &str = "/etc/bulkhead/bulkhead.toml";
 
 /// Where a configuration comes from.
 #[derive(Clone, Default, clap::Args)]
@@ -19,6 +19,9 @@ pub struct Origin {
     /// Use this one SQLite database, with no configuration file
     #[arg(long, value_name = "FILE", conflicts_with = "config")]
     pub sqlite: Option<PathBuf>,
+    /// With --sqlite: allow writes, each with confirm_write
+    #[arg(long, requires = "sqlite")]
+    pub allow_writes: bool,
 }
 
 impl Origin {
@@ -30,7 +33,8 @@ impl Origin {
         match (&self.config, &self.sqlite) {
             (Some(file), _) => Ok(Document::load(file)?),
             (None, Some(database)) => {
-                let source = json!({ "kind": "sqlite", "path": serde_json::to_value(database)?, "prefix": "" });
+                let writes = if self.allow_writes { "confirm" } else { "off" };
+                let source = json!({ "kind": "sqlite", "path": serde_json::to_value(database)?, "prefix": "", "writes": writes });
                 Ok(Document::from_tree(json!({ "sources": { "sqlite": source } })))
             }
             (None, None) if Path::new(SYSTEM_CONFIG).exists() => {
@@ -50,6 +54,7 @@ impl Origin {
                 arguments.extend([option.into(), std::path::absolute(file)?.into()]);
             }
         }
+        arguments.extend(self.allow_writes.then(|| "--allow-writes".into()));
         Ok(arguments)
     }
 }
@@ -74,4 +79,14 @@ pub struct Target {
     pub socket: Socket,
     #[command(flatten)]
     pub origin: Origin,
+}
+
+/// The running daemon.
+#[derive(clap::Args)]
+pub struct Daemon {
+    #[command(flatten)]
+    pub socket: Socket,
+    /// Use the socket that this configuration names
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 }

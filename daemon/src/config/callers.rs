@@ -1,11 +1,12 @@
 //! `[callers.*]`.
 
-use bulkhead_ipc::{Object, Rejection, suggest};
+use bulkhead_ipc::{Object, Rejection};
 use nix::unistd::{Gid, Group, Uid, User};
 use serde::Deserialize;
 
-use super::{each, keyword};
-use crate::policy::{Policy, Role, Rule, Subject};
+use super::each;
+use super::roles::Roles;
+use crate::policy::{Policy, Rule, Subject};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +19,8 @@ struct Table {
     #[serde(default)]
     anonymous: bool,
     role: String,
+    #[serde(default)]
+    approver: bool,
 }
 
 #[derive(Deserialize)]
@@ -28,7 +31,7 @@ enum Account {
 }
 
 /// The policy, and whether it names anyone on the socket.
-pub fn policy(callers: &Object, own_uid: Uid) -> Result<(Policy, bool), Rejection> {
+pub fn policy(callers: &Object, roles: &Roles, own_uid: Uid) -> Result<(Policy, bool), Rejection> {
     let mut taken: Vec<(Subject, String)> = Vec::new();
     let mut rules = each("callers", callers, |name, table| {
         let table: Table = Rejection::parse(table)?;
@@ -40,7 +43,18 @@ pub fn policy(callers: &Object, own_uid: Uid) -> Result<(Policy, bool), Rejectio
             ));
         }
         taken.push((subject, name.to_owned()));
-        Ok(Rule { name: name.to_owned(), subject, role: role(&table.role)? })
+        if table.approver && !matches!(subject, Subject::User(_) | Subject::Group(_)) {
+            return Err(Rejection::new(
+                "approver",
+                "approvers use the socket, so name a user or a group",
+            ));
+        }
+        Ok(Rule {
+            name: name.to_owned(),
+            subject,
+            role: roles.find("role", &table.role)?,
+            approver: table.approver,
+        })
     })?;
 
     let names_peers =
@@ -52,18 +66,15 @@ pub fn policy(callers: &Object, own_uid: Uid) -> Result<(Policy, bool), Rejectio
     }
     for (name, subject) in implied {
         if rules.iter().all(|rule| rule.subject != subject) {
-            rules.push(Rule { name: name.to_owned(), subject, role: role("default")? });
+            rules.push(Rule {
+                name: name.to_owned(),
+                subject,
+                role: roles.find("", "default")?,
+                approver: false,
+            });
         }
     }
     Ok((Policy { rules }, names_peers))
-}
-
-fn role(name: &str) -> Result<Role, Rejection> {
-    Role::preset(&keyword(name)).ok_or_else(|| {
-        let all = format!("Use one of: {}.", Role::PRESETS.join(", "));
-        let hint = suggest::hint(name, Role::PRESETS, &all);
-        Rejection::new("role", format!("there is no role {name:?}. {hint}"))
-    })
 }
 
 impl Table {

@@ -55,7 +55,7 @@ fn parse_host(host: &str) -> Result<IpAddr, String> {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Table {
-    socket: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
     http: Option<String>,
     path: Option<String>,
     allowed_hosts: Vec<String>,

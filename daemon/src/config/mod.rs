@@ -3,7 +3,10 @@
 mod callers;
 mod document;
 mod listen;
+mod roles;
 mod sources;
+
+use std::path::PathBuf;
 
 use bulkhead_ipc::{Object, Rejection};
 use nix::unistd::User;
@@ -11,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::document::Document;
 pub use self::listen::{HttpSettings, Listen, Overrides, Transport};
-pub use self::sources::{Source, SourceSettings};
+pub use self::sources::{Source, SourceSettings, Writes};
 use crate::policy::Policy;
 
 /// A fault that the administrator has to fix. It has its own exit status.
@@ -26,6 +29,8 @@ pub struct Config {
     pub allow_no_landlock: bool,
     pub listen: Listen,
     pub limits: Limits,
+    /// `None` if it is not set and there is no folder for state.
+    pub audit_path: Option<PathBuf>,
     pub policy: Policy,
     pub sources: Vec<Source>,
 }
@@ -37,6 +42,8 @@ struct Tables {
     sandbox: SandboxTable,
     listen: listen::Table,
     limits: Limits,
+    audit: AuditTable,
+    roles: Object,
     callers: Object,
     sources: Object,
 }
@@ -45,6 +52,20 @@ struct Tables {
 #[serde(default, deny_unknown_fields)]
 struct SandboxTable {
     allow_no_landlock: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AuditTable {
+    path: Option<PathBuf>,
+}
+
+pub fn default_audit_path() -> Option<PathBuf> {
+    let absolute =
+        |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state =
+        absolute("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Some(state?.join("bulkhead/audit.jsonl"))
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -70,17 +91,30 @@ impl Config {
         let own_uid = user.as_ref().map_or_else(nix::unistd::geteuid, |user| user.uid);
         within("limits.max_body_bytes", tables.limits.max_body_bytes, 1024..=64 << 20)?;
 
-        let (policy, socket_is_shared) = callers::policy(&tables.callers, own_uid)?;
+        let roles = roles::Roles::new(&tables.roles, &tables.sources)?;
+        let (policy, socket_is_shared) = callers::policy(&tables.callers, &roles, own_uid)?;
+        let may_approve =
+            tables.listen.socket.is_some() && policy.rules.iter().any(|rule| rule.approver);
         let listen = Listen::new(tables.listen, overrides, &document, socket_is_shared)?;
         listen.check_callers(&policy)?;
-        let sources =
-            each("sources", &tables.sources, |name, table| Source::new(name, table, &document))?;
+        let sources = each("sources", &tables.sources, |name, table| {
+            let source = Source::new(name, table, &document)?;
+            if source.settings.writes == Writes::Approve && !may_approve {
+                let message =
+                    "approval needs `socket` under [listen], and a caller with `approver = true`";
+                return Err(Rejection::new("writes", message));
+            }
+            Ok(source)
+        })?;
+        let audit_path =
+            tables.audit.path.map(|path| document.folder_of(&["audit", "path"]).join(path));
         Ok(Self {
             document,
             user,
             allow_no_landlock: tables.sandbox.allow_no_landlock,
             listen,
             limits: tables.limits,
+            audit_path: audit_path.or_else(default_audit_path),
             policy,
             sources,
         })

@@ -2,19 +2,31 @@
 
 use std::path::PathBuf;
 
-use bulkhead_ipc::{Bounds, Object, Rejection};
+use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk};
 use serde::{Deserialize, Serialize};
 
 use super::{ConfigError, Document, is_plain_name, keyword, within};
 
-const COMMON_KEYS: &[&str] =
-    &["kind", "path", "prefix", "timeout_seconds", "max_result_bytes", "max_rows"];
+const COMMON_KEYS: &[&str] = &[
+    "kind",
+    "path",
+    "prefix",
+    "writes",
+    "dangerous",
+    "timeout_seconds",
+    "max_result_bytes",
+    "max_rows",
+];
 
 #[derive(Deserialize)]
 struct Common {
     kind: String,
     path: Option<PathBuf>,
     prefix: Option<String>,
+    #[serde(default)]
+    writes: Keyword<Writes>,
+    #[serde(default)]
+    dangerous: bool,
     timeout_seconds: Option<f64>,
     max_result_bytes: Option<usize>,
     max_rows: Option<usize>,
@@ -35,8 +47,44 @@ pub struct SourceSettings {
     pub name: String,
     pub kind: String,
     pub prefix: String,
+    pub writes: Writes,
+    pub dangerous: bool,
     pub timeout_ms: u64,
     pub bounds: Bounds,
+}
+
+/// What a commit needs.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Writes {
+    #[default]
+    Off,
+    Confirm,
+    Preview,
+    Approve,
+}
+
+impl Writes {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Off => "writes are off",
+            Self::Confirm => "a write needs confirm_write",
+            Self::Preview => "a write needs a dry_run, then the same arguments with confirm_write",
+            Self::Approve => {
+                "a write needs a dry_run, an approver's consent, then the same arguments with confirm_write"
+            }
+        }
+    }
+}
+
+impl SourceSettings {
+    pub fn max_risk(&self) -> Risk {
+        match (self.writes, self.dangerous) {
+            (Writes::Off, _) => Risk::Read,
+            (_, false) => Risk::Write,
+            (_, true) => Risk::Dangerous,
+        }
+    }
 }
 
 impl Source {
@@ -63,6 +111,8 @@ impl Source {
                 name: name.to_owned(),
                 kind: keyword(&common.kind),
                 prefix,
+                writes: common.writes.0,
+                dangerous: common.dangerous,
                 timeout_ms: (timeout * 1000.0) as u64,
                 bounds,
             },

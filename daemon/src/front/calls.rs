@@ -1,11 +1,19 @@
-//! The path of a tool call: who asks, whether they may, whether it is well formed, then the worker.
+//! The path of a tool call: whether the caller may, whether it is well formed, then the gate or the
+//! worker, and last the account of it.
 
-use bulkhead_ipc::{Call, Code, Error, Object, Request, suggest};
+use std::sync::Arc;
+use std::time::Instant;
 
-use super::catalogue::Entry;
-use super::{Current, arguments};
+use bulkhead_ipc::{Call, Code, Error, Object, Request, object, suggest};
+
+use super::catalogue::{Entry, Target};
+use super::{Current, Front, arguments, gate};
+use crate::audit;
 use crate::policy::Caller;
 use crate::text::clipped;
+
+pub const ARGUMENT_BYTES_IN_AUDIT: usize = 16 << 10;
+const ARGUMENT_BYTES_IN_DENIAL: usize = 1 << 10;
 
 impl Current {
     /// The error is for a tool that does not exist, which MCP treats apart from one that fails.
@@ -18,17 +26,71 @@ impl Current {
     }
 }
 
-pub async fn call(caller: &Caller<'_>, entry: &Entry, given: Object) -> Result<String, Error> {
-    if !entry.is_open_to(caller) {
-        return Err(Error::new(
-            Code::Denied,
-            format!("the role {} may not use {}", caller.roles().join(" and "), entry.name()),
-            "Use a listed tool, or ask the administrator for another role.",
-        ));
+/// One call, and everything that it is judged by.
+pub struct Asking<'a> {
+    pub front: &'a Arc<Front>,
+    pub current: &'a Current,
+    pub caller: &'a Caller<'a>,
+    pub entry: &'a Entry,
+    pub request_id: String,
+    pub started: Instant,
+}
+
+impl Asking<'_> {
+    pub async fn call(&self, given: Object) -> Result<String, Error> {
+        let outcome = self.attempt(given.clone()).await;
+        let code = outcome.as_ref().err().map(|error| error.code);
+        self.front.metrics.count_call(self.entry, code, self.started.elapsed());
+        outcome.map_err(|error| {
+            if error.code == Code::Denied {
+                let mut record = object! { "event": "denial" };
+                record.extend(self.facts(&given, ARGUMENT_BYTES_IN_DENIAL));
+                record.extend(
+                    object! { "outcome": error.code, "message": clipped(&error.message, 300) },
+                );
+                self.front.denials.record(&self.front.audit, record);
+            }
+            error.with("request_id", &self.request_id)
+        })
     }
-    let arguments = arguments::check(entry.name(), &entry.tool, given)?;
-    let source = &entry.source;
-    let call =
-        Call { tool: entry.tool.name.clone(), arguments, timeout_ms: source.settings.timeout_ms };
-    source.read(Request::Call(call), source.timeout()).await
+
+    async fn attempt(&self, given: Object) -> Result<String, Error> {
+        let entry = self.entry;
+        entry.judge(self.caller).map_err(|why| {
+            let hint = "Use a listed tool, or ask the administrator.";
+            Error::new(Code::Denied, format!("you may not use {}: {why}", entry.name()), hint)
+        })?;
+        let arguments = arguments::check(entry.name(), &entry.tool, given)?;
+        match &entry.target {
+            Target::Own(tool) => Ok(tool.answer(self, &arguments).await.to_string()),
+            Target::Worker { source, flags } => {
+                let call = Call {
+                    tool: entry.tool.name.clone(),
+                    arguments,
+                    timeout_ms: source.settings.timeout_ms,
+                };
+                match flags {
+                    None => source.read(Request::Call(call), source.timeout()).await,
+                    Some(flags) => gate::pass(self, source, flags, call).await,
+                }
+            }
+        }
+    }
+
+    /// Who asked for what, for an audit record.
+    pub fn facts(&self, arguments: &Object, room: usize) -> Object {
+        let mut facts = object! {
+            "request_id": self.request_id, "caller": self.caller.name, "identity": self.caller.identity,
+            "source": self.entry.source_name(), "tool": self.entry.name(),
+        };
+        let arguments = audit::redacted(arguments);
+        let text = arguments.to_string();
+        facts.extend(match text.len() <= room {
+            true => object! { "arguments": arguments },
+            false => {
+                object! { "arguments_start": clipped(&text, room), "arguments_bytes": text.len() }
+            }
+        });
+        facts
+    }
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bulkhead_ipc::object;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http_body_util::combinators::BoxBody;
@@ -99,7 +100,11 @@ impl Server {
             let message = format!("There is nothing here. MCP is at {}.", settings.http.path);
             return Err(Refusal(StatusCode::NOT_FOUND, ErrorData::invalid_request(message, None)));
         }
-        parts.extensions.insert(authenticate(&parts.headers, &settings.policy)?);
+        let credential = authenticate(&parts.headers, &settings.policy).inspect_err(|_| {
+            let record = object! { "event": "denial", "caller": null, "outcome": "denied", "message": "no valid token" };
+            self.front.denials.record(&self.front.audit, record);
+        })?;
+        parts.extensions.insert(credential);
         widen_accept(&mut parts.headers);
 
         let body = read_body(body, settings.limits.max_body_bytes).await?;

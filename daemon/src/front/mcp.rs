@@ -1,6 +1,7 @@
 //! The one MCP handler, behind every transport.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use hyper::http::request::Parts;
 use rmcp::model::{
@@ -10,8 +11,11 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
 
-use super::{Current, Front, calls, status};
+use super::calls::Asking;
+use super::gate::approvals;
+use super::{Current, Front, status};
 use crate::policy::{Caller, Credential};
 
 const INSTRUCTIONS: &str = "Each result is one block of JSON. A result that was cut has \
@@ -38,7 +42,9 @@ impl Handler {
                     Some(Credential::Peer(peer)) => format!("uid {}", peer.uid),
                     _ => "this client".to_owned(),
                 };
-                let message = format!(
+                let record = bulkhead_ipc::object! { "event": "denial", "caller": null, "identity": who, "outcome": "denied" };
+            self.front.denials.record(&self.front.audit, record);
+            let message = format!(
                     "Bulkhead does not know {who}. Ask the administrator to add its user or group \
                  under [callers]. A new group applies from the next login."
                 );
@@ -78,7 +84,16 @@ impl ServerHandler for Handler {
         let caller = self.caller(&current, &context)?;
         let entry = current.entry(&caller, &request.name);
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
-        let call = calls::call(&caller, entry, request.arguments.unwrap_or_default());
+        let (front, request_id) = (&self.front, self.front.next_request_id());
+        let asking = Asking {
+            front,
+            current: &current,
+            caller: &caller,
+            entry,
+            request_id,
+            started: Instant::now(),
+        };
+        let call = asking.call(request.arguments.unwrap_or_default());
         let result = match context.ct.run_until_cancelled(call).await {
             Some(Ok(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Some(Err(error)) => {
@@ -97,11 +112,25 @@ impl ServerHandler for Handler {
     ) -> Result<CustomResult, ErrorData> {
         let current = self.front.current();
         let caller = self.caller(&current, &context)?;
-        match (request.method.as_str(), &self.credential) {
+        let params = request.params.unwrap_or_default();
+        let answer = match (request.method.as_str(), &self.credential) {
             ("bulkhead/status", Some(_)) => {
-                Ok(CustomResult(status::report(&self.front, &current, &caller).await))
+                Ok(status::report(&self.front, &current, &caller).await)
             }
-            _ => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None)),
-        }
+            ("bulkhead/rights", Some(_)) if current.settings.is_trial => {
+                status::rights_of(&current, params["caller"].as_str().unwrap_or_default())
+            }
+            ("bulkhead/approvals", Some(Credential::Peer(_))) => {
+                Ok(json!({ "plans": approvals::waiting(&self.front, &caller) }))
+            }
+            ("bulkhead/decide", Some(Credential::Peer(_))) => {
+                match serde_json::from_value(params) {
+                    Ok(decision) => approvals::decide(&self.front, &caller, decision).await,
+                    Err(cause) => Err(cause.to_string()),
+                }
+            }
+            _ => return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None)),
+        };
+        answer.map(CustomResult).map_err(|why| ErrorData::invalid_params(why, None))
     }
 }

@@ -4,18 +4,23 @@
 mod arguments;
 mod calls;
 mod catalogue;
+mod denials;
+mod gate;
 mod http;
 mod jsonrpc;
 mod lines;
 mod link;
 mod listeners;
 mod mcp;
+mod metrics;
+mod own_tools;
 mod source;
 mod status;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -30,8 +35,10 @@ use tracing::warn;
 
 use self::catalogue::Catalogue;
 use self::source::Source;
+use crate::audit::{Audit, LogFiles};
 use crate::config::SourceSettings;
 use crate::control::{FromFront, Settings, SourceId, ToFront};
+use crate::policy::Caller;
 
 /// How long a new configuration waits for a worker to describe itself. One that takes longer has
 /// its tools added when it does.
@@ -42,6 +49,12 @@ pub struct Front {
     confinement: Confinement,
     sources: Mutex<HashMap<SourceId, Arc<Source>>>,
     current: watch::Sender<Arc<Current>>,
+    audit: Audit,
+    denials: denials::Denials,
+    plans: Mutex<gate::Plans>,
+    metrics: metrics::Metrics,
+    /// Starts at random, so that ids differ from one front to the next.
+    last_request_id: AtomicU64,
     /// Fires when no more requests are to be read.
     draining: CancellationToken,
     /// What has to end before the process does.
@@ -54,6 +67,12 @@ pub struct Current {
     settings: Settings,
     sources: Vec<Arc<Source>>,
     catalogue: Catalogue,
+}
+
+impl Current {
+    fn sources_of<'a>(&'a self, caller: &'a Caller<'_>) -> impl Iterator<Item = &'a Arc<Source>> {
+        self.sources.iter().filter(|source| caller.sees_source(&source.settings.name))
+    }
 }
 
 pub fn run() -> Result<()> {
@@ -73,6 +92,11 @@ pub fn run() -> Result<()> {
         confinement,
         sources: Mutex::default(),
         current: watch::Sender::default(),
+        audit: Audit::start(),
+        denials: denials::Denials::default(),
+        plans: Mutex::default(),
+        metrics: metrics::Metrics::new()?,
+        last_request_id: getrandom::u64()?.into(),
         draining: CancellationToken::new(),
         work: TaskTracker::new(),
     });
@@ -85,6 +109,10 @@ pub fn run() -> Result<()> {
 impl Front {
     fn current(&self) -> Arc<Current> {
         self.current.borrow().clone()
+    }
+
+    fn next_request_id(&self) -> String {
+        format!("{:016x}", self.last_request_id.fetch_add(1, Ordering::Relaxed))
     }
 
     fn tell_supervisor(&self, message: &FromFront) {
@@ -103,6 +131,8 @@ impl Front {
         self.draining.cancelled().await;
         self.work.close();
         self.work.wait().await;
+        self.denials.flush(&self.audit);
+        self.audit.settle().await;
         Ok(())
     }
 
@@ -117,7 +147,13 @@ impl Front {
 
     async fn obey(self: Arc<Self>, mut orders: mpsc::Receiver<(ToFront, Vec<OwnedFd>)>) {
         while let Some((order, mut fds)) = orders.recv().await {
-            match (order, fds.pop()) {
+            let first = (!fds.is_empty()).then(|| fds.remove(0));
+            match (order, first) {
+                (ToFront::Audit(Err(why)), _) => self.audit.use_files(Err(why)),
+                (ToFront::Audit(Ok(())), Some(log)) => {
+                    let history = fds.into_iter().map(Into::into).collect();
+                    self.audit.use_files(Ok(LogFiles { log: log.into(), history }));
+                }
                 (ToFront::Configure(settings), _) => {
                     drop(tokio::spawn(self.clone().configure(*settings)))
                 }
@@ -125,7 +161,7 @@ impl Front {
                     tokio::spawn(self.source(id, settings).attach(self.clone(), socket, start));
                 }
                 (ToFront::Drain, _) => self.draining.cancel(),
-                (ToFront::Start { .. } | ToFront::Link { .. }, _) => {
+                (ToFront::Start { .. } | ToFront::Link { .. } | ToFront::Audit(_), _) => {
                     warn!("ignoring a faulty order")
                 }
             }

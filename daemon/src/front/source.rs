@@ -76,7 +76,7 @@ impl Source {
         self.within_cap(reply.map_err(|failure| failure.to_error(&self.settings.name))?)
     }
 
-    fn within_cap(&self, reply: Reply) -> Result<String, Error> {
+    pub fn within_cap(&self, reply: Reply) -> Result<String, Error> {
         let cap = self.settings.bounds.max_result_bytes;
         match reply {
             Reply::Result(text) if text.len() <= cap => Ok(text),

@@ -1,21 +1,22 @@
 //! The state of each process and source, as far as a caller may see it.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
+use super::catalogue::Target;
 use super::{Current, Front};
 use crate::policy::Caller;
 
 pub async fn report(front: &Front, current: &Current, caller: &Caller<'_>) -> Value {
-    let sources = current.sources.iter().map(|source| async move {
+    let sources = current.sources_of(caller).map(|source| async move {
         let tools = current.catalogue.listed_for(caller);
-        let tools = tools.filter(|entry| Arc::ptr_eq(&entry.source, source)).count();
+        let tools =
+            tools.filter(|entry| entry.source_name() == Some(&source.settings.name)).count();
         let problem = source.probe().await.err();
         json!({
             "name": source.settings.name,
             "kind": source.settings.kind,
+            "writes": source.settings.writes,
             "healthy": problem.is_none(),
             "problem": problem.map(|error| error.to_string()),
             "tools": tools,
@@ -29,4 +30,30 @@ pub async fn report(front: &Front, current: &Current, caller: &Caller<'_>) -> Va
         "front": front.confinement,
         "sources": join_all(sources).await,
     })
+}
+
+/// What one caller may do, and why not the rest.
+pub fn rights_of(current: &Current, name: &str) -> Result<Value, String> {
+    let policy = &current.settings.policy;
+    let caller = policy.named(name).ok_or_else(|| {
+        let names = Vec::from_iter(policy.rules.iter().map(|rule| rule.name.as_str()));
+        format!("There is no caller {name:?}. Use one of: {}.", names.join(", "))
+    })?;
+    let tools = current.catalogue.all().map(|entry| {
+        let verdict = entry.judge(&caller);
+        let granted = || match &entry.target {
+            Target::Own(tool) if tool.is_for_every_role() => "every role has it".to_owned(),
+            Target::Worker { source, flags: Some(flags) } if !flags.is_unconfirmed() => {
+                format!("the role allows it, and {}", source.settings.writes.in_words())
+            }
+            _ => "the role allows it".to_owned(),
+        };
+        json!({
+            "tool": entry.name(), "group": entry.tool.group, "risk": entry.tool.risk,
+            "allowed": verdict.is_ok(), "why": verdict.err().unwrap_or_else(granted),
+        })
+    });
+    Ok(
+        json!({ "caller": name, "roles": caller.roles(), "approver": caller.is_approver(), "tools": Value::from_iter(tools) }),
+    )
 }

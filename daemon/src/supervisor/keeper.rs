@@ -84,6 +84,7 @@ impl Keeper {
             folder: source.folder.clone(),
             path: source.path.clone(),
             bounds: source.settings.bounds,
+            max_risk: source.settings.max_risk(),
             allow_no_landlock: config.allow_no_landlock,
         };
         let (first_verdict, verdict) = mpsc::channel();

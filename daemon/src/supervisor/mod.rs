@@ -8,12 +8,13 @@ mod front_process;
 mod keeper;
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{info, warn};
@@ -23,6 +24,8 @@ pub use self::children::Programs;
 use self::endpoints::Endpoints;
 use self::front_process::FrontProcess;
 use self::keeper::Keeper;
+use crate::audit::LogFiles;
+use crate::audit::files::Slot;
 use crate::config::{Config, ConfigError};
 use crate::control::{FromFront, Settings, ToFront};
 use crate::text::printable;
@@ -37,7 +40,11 @@ enum Event {
 }
 
 /// Serves until it is told to stop or standard input ends. `on_ready` gets the HTTP address.
-pub fn serve(config: Config, on_ready: impl FnOnce(Option<SocketAddr>)) -> Result<()> {
+pub fn serve(
+    config: Config,
+    is_trial: bool,
+    on_ready: impl FnOnce(Option<SocketAddr>),
+) -> Result<()> {
     // What our own parent left open must reach no child.
     close_fds::set_fds_cloexec(3, &[]);
     let programs = Programs::find()?;
@@ -48,6 +55,8 @@ pub fn serve(config: Config, on_ready: impl FnOnce(Option<SocketAddr>)) -> Resul
     forward_signals(sender.clone())?;
     let mut supervisor = Supervisor {
         config,
+        is_trial,
+        audit: None,
         programs,
         endpoints,
         front: Arc::new(FrontProcess::new(sender)),
@@ -67,6 +76,9 @@ fn forward_signals(events: Sender<Event>) -> Result<()> {
 
 struct Supervisor {
     config: Config,
+    /// Whether this instance only answers `bulkhead check`, and so keeps no log.
+    is_trial: bool,
+    audit: Option<Slot>,
     programs: Programs,
     endpoints: Endpoints,
     front: Arc<FrontProcess>,
@@ -92,8 +104,35 @@ impl Supervisor {
         Ok(())
     }
 
-    fn configure_front(&self) {
+    fn open_audit(&mut self) -> Result<LogFiles> {
+        let path = self.config.audit_path.as_ref().context("there is no folder for it")?;
+        let slot = self.audit.take().map_or_else(|| Slot::claim(path), Ok);
+        slot.and_then(|slot| self.audit.insert(slot).open())
+            .with_context(|| path.display().to_string())
+    }
+
+    fn send_audit(&mut self) {
+        match self.open_audit() {
+            Ok(LogFiles { log, history }) => {
+                self.front.send(
+                    &ToFront::Audit(Ok(())),
+                    &Vec::from_iter([&log].into_iter().chain(&history).map(AsFd::as_fd)),
+                );
+            }
+            Err(cause) => {
+                warn!("cannot open the audit log, so writes will be refused: {cause:#}");
+                self.front.send(&ToFront::Audit(Err(cause.root_cause().to_string())), &[]);
+            }
+        }
+    }
+
+    fn configure_front(&mut self) {
+        if !self.is_trial {
+            self.send_audit();
+        }
         let settings = Settings {
+            is_trial: self.is_trial,
+            has_socket: self.config.listen.socket.is_some(),
             http: self.config.listen.http.clone(),
             limits: self.config.limits.clone(),
             policy: self.config.policy.clone(),

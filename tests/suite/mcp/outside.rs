@@ -18,7 +18,7 @@ fn assert_lists_and_calls(client: impl Fn() -> Command) {
         &["stdio", bulkhead, "connect", "--socket", socket],
         &["http", &daemon.url(), TOKEN],
     ] {
-        let seen = Output::of(client().args(route)).json();
+        let seen = Output::of(client().args(route).env("HOME", site.path(""))).json();
         assert_has(&seen["tools"], "\"run_sql\"");
         let result: Value = serde_json::from_str(seen["text"].as_str().unwrap()).unwrap();
         assert_eq!(result["rows"], json!([[6]]), "{route:?}");
@@ -89,7 +89,8 @@ fn the_conformance_suite_passes_where_it_needs_no_fixture_tool() {
         (
             "2026-07-28",
             &[
-                "server-stateless", "server-sse-multiple-streams",
+                "server-stateless",
+                "server-sse-multiple-streams",
                 "http-header-validation",
                 "input-required-result-unsupported-methods",
             ],

@@ -12,7 +12,9 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Call, Channel, Description, Error, Rejection, Setup, Tool, Verdict};
+use bulkhead_ipc::{
+    Call, Channel, Commit, Description, Error, Object, Preview, Rejection, Setup, Tool, Verdict,
+};
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use stop::Stop;
 
@@ -25,12 +27,39 @@ pub trait Worker: Sized + Send + Sync + 'static {
 
     fn tools(&self) -> Vec<Tool>;
 
+    /// What an agent should know beyond the tools' descriptions.
+    fn notes(&self) -> Object {
+        Object::new()
+    }
+
     /// Tries the source, for `bulkhead check` and `bulkhead status`.
     fn probe(&self, stop: Stop) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Runs a tool and returns its result as JSON text. It must return soon after `stop` fires, and
     /// never block the thread: the front has a worker killed that does either.
     fn call(&self, call: Call, stop: Stop) -> impl Future<Output = Result<String, Error>> + Send;
+
+    /// Says what a write would do, and changes nothing.
+    fn preview(
+        &self,
+        call: Call,
+        _stop: Stop,
+    ) -> impl Future<Output = Result<Preview, Error>> + Send {
+        std::future::ready(Err(no_such_write(&call)))
+    }
+
+    /// Makes a change, at most once. The result is a JSON object.
+    fn commit(
+        &self,
+        commit: Commit,
+        _stop: Stop,
+    ) -> impl Future<Output = Result<String, Error>> + Send {
+        std::future::ready(Err(no_such_write(&commit.call)))
+    }
+}
+
+fn no_such_write(call: &Call) -> Error {
+    Error::internal(format!("this worker has no write named {}", call.tool))
 }
 
 pub fn run<W: Worker>() -> ExitCode {
@@ -66,9 +95,9 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
     };
     supervisor.send(&Verdict::Confined, &[])?;
 
-    let description = Description { tools: worker.tools(), confinement };
+    let description = Description { tools: worker.tools(), notes: worker.notes(), confinement };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve::serve(worker, description, link));
+    let outcome = runtime.block_on(serve::serve(worker, description, setup.max_risk, link));
     runtime.shutdown_background();
     outcome
 }

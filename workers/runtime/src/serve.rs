@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Description, Error, Reply, Request, frame};
+use bulkhead_ipc::{Code, Description, Error, Reply, Request, Risk, frame};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::{Id, JoinError, JoinSet};
@@ -23,6 +23,7 @@ type Outcome = Result<String, Error>;
 pub(crate) async fn serve<W: Worker>(
     worker: W,
     description: Description,
+    max_risk: Risk,
     link: std::os::unix::net::UnixStream,
 ) -> io::Result<()> {
     link.set_nonblocking(true)?;
@@ -34,6 +35,7 @@ pub(crate) async fn serve<W: Worker>(
     let mut server = Server {
         worker: Arc::new(worker),
         description,
+        max_risk,
         tasks: JoinSet::new(),
         running: HashMap::new(),
     };
@@ -62,6 +64,7 @@ pub(crate) async fn serve<W: Worker>(
 struct Server<W> {
     worker: Arc<W>,
     description: Description,
+    max_risk: Risk,
     tasks: JoinSet<Outcome>,
     /// Each task's request id, and the means to stop it.
     running: HashMap<Id, (u64, Stop)>,
@@ -71,6 +74,9 @@ impl<W: Worker> Server<W> {
     /// Returns the answer, if there is one at once.
     fn begin(&mut self, id: u64, request: Request) -> Option<Outcome> {
         let worker = self.worker.clone();
+        if let Err(refusal) = self.admit(&request) {
+            return Some(Err(refusal));
+        }
         match request {
             Request::Ping => Some(Ok(String::new())),
             Request::Describe => {
@@ -87,6 +93,33 @@ impl<W: Worker> Server<W> {
             Request::Call(call) => {
                 self.spawn(id, call.timeout_ms, |stop| async move { worker.call(call, stop).await })
             }
+            Request::Preview(call) => self.spawn(id, call.timeout_ms, |stop| async move {
+                serde_json::to_string(&worker.preview(call, stop).await?).map_err(Error::internal)
+            }),
+            Request::Commit(mut commit) => {
+                commit.max_risk = commit.max_risk.min(self.max_risk);
+                self.spawn(id, commit.call.timeout_ms, |stop| async move {
+                    worker.commit(commit, stop).await
+                })
+            }
+        }
+    }
+
+    /// Holds the front to this source's own settings, in case it has been subverted.
+    fn admit(&self, request: &Request) -> Result<(), Error> {
+        let (call, allowed) = match request {
+            Request::Call(call) => (call, Risk::Read),
+            Request::Preview(call) => (call, self.max_risk),
+            Request::Commit(commit) => (&commit.call, commit.max_risk.min(self.max_risk)),
+            _ => return Ok(()),
+        };
+        match self.description.tools.iter().find(|tool| tool.name == call.tool) {
+            Some(tool) if tool.risk <= allowed => Ok(()),
+            _ => Err(Error::new(
+                Code::Denied,
+                format!("the worker's own settings do not allow {}", call.tool),
+                "Ask the administrator about `writes` and `dangerous` for this source.",
+            )),
         }
     }
 

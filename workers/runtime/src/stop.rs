@@ -26,6 +26,13 @@ impl Stop {
         self.cancelled.is_cancelled() || Instant::now() >= self.deadline
     }
 
+    /// Runs `work` until this fires.
+    pub async fn limit<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let work =
+            tokio::time::timeout_at(self.deadline.into(), self.cancelled.run_until_cancelled(work));
+        work.await.ok().flatten().ok_or_else(|| self.error())
+    }
+
     /// What a call answers once this has fired.
     pub fn error(&self) -> Error {
         if self.cancelled.is_cancelled() {

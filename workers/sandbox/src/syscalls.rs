@@ -116,7 +116,7 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
     }
     match rights.held_files {
         HeldFiles::None => {}
-        HeldFiles::AppendOnly => list.always(&[SYS_fdatasync]),
+        HeldFiles::AppendOnly => list.always(&[SYS_fdatasync, SYS_lseek]),
         HeldFiles::Database => {
             list.always(DATABASE);
             list.commands(SYS_fcntl, &[F_GETLK, F_SETLK, F_OFD_GETLK, F_OFD_SETLK])?;

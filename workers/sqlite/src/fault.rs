@@ -14,6 +14,10 @@ pub enum Fault {
     /// Another program was in the way, so the same work may succeed in a moment.
     Passing(Error),
     Interrupted,
+    /// A writer died, and only a writer can undo its work.
+    HotJournal,
+    /// SQLite was asked to write and could not.
+    ReadOnly,
     Final(Error),
 }
 
@@ -31,12 +35,33 @@ impl Fault {
     pub fn into_error(self) -> Error {
         match self {
             Self::Passing(error) | Self::Final(error) => error,
+            Self::HotJournal => Error::new(
+                Code::Unavailable,
+                "a program died while it wrote to the database, and left a journal to roll back",
+                "Open the database once as its owner, for example with the sqlite3 shell.",
+            ),
+            Self::ReadOnly => read_only("it would write"),
             Self::Interrupted => Error::new(
                 Code::Busy,
                 "the query was stopped so that another program could write",
                 "Ask for less work in one call, or have the owner set PRAGMA journal_mode = WAL.",
             ),
         }
+    }
+
+    /// Where writing is the purpose, a refusal to write is about the files' permissions.
+    pub fn in_write(self) -> Self {
+        if !matches!(self, Self::ReadOnly | Self::Passing(Error { code: Code::Unavailable, .. })) {
+            return self;
+        }
+        let uid = nix::unistd::geteuid();
+        Self::Final(Error::new(
+            Code::Unavailable,
+            "the database cannot be written: permission denied, or a read-only file system",
+            format!(
+                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under systemd, add the folder to ReadWritePaths=."
+            ),
+        ))
     }
 
     /// What is wrong with one table or view, unless the fault is wider than that.
@@ -128,19 +153,19 @@ impl From<rusqlite::Error> for Fault {
         let lasting = |code, hint: &str| Self::Final(Error::new(code, &message, hint));
         let passing = |code, hint: &str| Self::Passing(Error::new(code, &message, hint));
         match (failure.code, failure.extended_code.get()) {
-            (_, ffi::SQLITE_READONLY_ROLLBACK) => Self::Final(Error::new(
-                Code::Unavailable,
-                "a program died while it wrote to the database, and left a journal to roll back",
-                "Open the database once as its owner, for example with the sqlite3 shell.",
-            )),
-            (_, ffi::SQLITE_READONLY) => read_only(&message).into(),
+            (_, ffi::SQLITE_READONLY_ROLLBACK) => Self::HotJournal,
+            (_, ffi::SQLITE_READONLY) => Self::ReadOnly,
+            (ErrorCode::ConstraintViolation, _) => lasting(
+                Code::Conflict,
+                "Nothing was changed. Change the values so that the constraint holds.",
+            ),
             (ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed, _) => Self::locked(),
             (ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::SchemaChanged, _) => passing(
                 Code::Unavailable,
-                "Check that Bulkhead's user may read the database's -wal, -shm and -journal files.",
+                "Check that Bulkhead's user may use the database's -wal, -shm and -journal files.",
             ),
             (ErrorCode::OperationInterrupted, _) => Self::Interrupted,
-            (ErrorCode::AuthorizationForStatementDenied, _) => read_only(&message).into(),
+            (ErrorCode::AuthorizationForStatementDenied, _) => not_authorized().into(),
             (ErrorCode::TooBig | ErrorCode::OutOfMemory, _) => lasting(
                 Code::TooLarge,
                 &format!(
@@ -160,7 +185,7 @@ impl From<rusqlite::Error> for Fault {
             (ErrorCode::SystemIoFailure, _) => {
                 lasting(Code::Unavailable, "Have the administrator check the disk.")
             }
-            _ if message.starts_with("not authorized") => read_only(&message).into(),
+            _ if message.starts_with("not authorized") => not_authorized().into(),
             _ => lasting(Code::InvalidArguments, "Correct the statement. The dialect is SQLite's."),
         }
     }
@@ -171,5 +196,15 @@ pub fn read_only(cause: &str) -> Error {
         Code::Denied,
         format!("this tool only reads, and SQLite refused the statement: {cause}"),
         "Send one SELECT, WITH, VALUES or EXPLAIN statement, or a PRAGMA that only reports.",
+    )
+}
+
+/// SQLite's own message is dropped, because it may name what is hidden.
+fn not_authorized() -> Error {
+    Error::new(
+        Code::Denied,
+        "the statement does something that this tool or this source does not allow",
+        "Read tools only read. ATTACH, extensions, temporary objects, transaction control and \
+         pragmas that set something are never allowed.",
     )
 }

@@ -10,16 +10,20 @@ mod schema;
 mod session;
 mod tools;
 mod values;
+mod write;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bulkhead_ipc::{Bounds, Call, Channel, Error, Rejection, Setup, Tool};
+use bulkhead_ipc::{Bounds, Call, Channel, Commit, Error, Preview, Rejection, Risk, Setup, Tool};
 use bulkhead_sandbox::{HeldFiles, Rights};
+use bulkhead_sql::{KindList, StatementLists};
 use bulkhead_worker::{Stop, Worker};
 use serde::Deserialize;
 
 use crate::database::Database;
+use crate::session::Rules;
 
 pub fn main() -> ExitCode {
     match &std::env::args_os().collect::<Vec<_>>()[..] {
@@ -34,20 +38,34 @@ pub fn rights() -> Rights {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {}
+struct Settings {
+    #[serde(default)]
+    hide: Vec<String>,
+    allow_statements: Option<KindList>,
+    #[serde(default)]
+    deny_statements: KindList,
+    preview_seconds: Option<f64>,
+}
 
 struct Sqlite {
     database: Arc<Database>,
     bounds: Bounds,
+    /// How long a preview may hold the write lock.
+    preview_time: Duration,
 }
 
 impl Worker for Sqlite {
     fn new(setup: &Setup, supervisor: Arc<Channel>) -> Result<Self, Rejection> {
-        let Settings {} = Rejection::parse(&setup.settings)?;
+        let settings: Settings = Rejection::parse(&setup.settings)?;
+        let preview_time = Duration::try_from_secs_f64(settings.preview_seconds.unwrap_or(2.0))
+            .map_err(|cause| Rejection::new("preview_seconds", cause.to_string()))?;
+        let statements =
+            StatementLists { allow: settings.allow_statements, deny: settings.deny_statements };
+        let rules = Rules { hide: settings.hide, statements };
         let path = setup.path.clone().ok_or(Rejection::new("", "missing field `path`"))?;
-        let database = Database::new(path, supervisor)
+        let database = Database::new(path, rules, setup.max_risk > Risk::Read, supervisor)
             .map_err(|cause| Rejection::new("", format!("cannot start SQLite: {cause}")))?;
-        Ok(Self { database: Arc::new(database), bounds: setup.bounds })
+        Ok(Self { database: Arc::new(database), bounds: setup.bounds, preview_time })
     }
 
     fn rights(&self) -> Rights {
@@ -65,5 +83,23 @@ impl Worker for Sqlite {
     async fn call(&self, call: Call, stop: Stop) -> Result<String, Error> {
         let bounds = self.bounds;
         self.database.read(stop, move |session| tools::read(session, &call, bounds)).await
+    }
+
+    async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+        let (script, bounds, time) = (write::Script::of(&call)?, self.bounds, self.preview_time);
+        self.database
+            .write(stop, move |session, watch| {
+                write::preview(session, watch, &script, bounds, time)
+            })
+            .await
+    }
+
+    async fn commit(&self, commit: Commit, stop: Stop) -> Result<String, Error> {
+        let (script, bounds) = (write::Script::of(&commit.call)?, self.bounds);
+        self.database
+            .write(stop, move |session, watch| {
+                write::commit(session, watch, &script, bounds, &commit)
+            })
+            .await
     }
 }

@@ -58,6 +58,7 @@ pub struct Page {
 impl Page {
     pub fn of(statement: &mut Statement<'_>, bounds: Bounds) -> Result<Self, Fault> {
         let names = |of: &Statement<'_>| serde_json::to_string(&Vec::from_iter(of.column_names()));
+        let writes = !statement.readonly();
         let mut columns = None;
         let mut out = Vec::with_capacity(1024);
         let (mut count, mut cut_by) = (0, None);
@@ -81,6 +82,8 @@ impl Page {
             }
             count += 1;
         }
+        // A write with RETURNING reports a broken constraint only at its end.
+        while cut_by.is_some() && writes && rows.next()?.is_some() {}
         drop(rows);
         let columns = columns.map_or_else(|| names(statement), Ok)?;
         Ok(Self { columns, rows: String::from_utf8(out).map_err(Error::internal)?, count, cut_by })

@@ -29,12 +29,24 @@ pub struct Column {
     pub generated: bool,
 }
 
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 pub fn probe(session: &Session) -> Result<(), Fault> {
     session.inspect("SELECT 1 FROM sqlite_schema LIMIT 1", [], |_| Ok(())).map(drop)
 }
 
-/// The user's tables and views whose names match a LIKE pattern, by name.
+/// The tables and views that an agent may see and whose names match a LIKE pattern, by name.
 pub fn tables(session: &Session, pattern: &str) -> Result<Vec<Table>, Fault> {
+    let mut tables = all_tables(session, pattern)?;
+    if let Some(hidden) = session.hidden() {
+        tables.retain(|table| !hidden.has_table(&table.name));
+    }
+    Ok(tables)
+}
+
+pub fn all_tables(session: &Session, pattern: &str) -> Result<Vec<Table>, Fault> {
     let sql = r"SELECT name, iif(type = 'table' AND rootpage = 0, 'virtual', type), sql
         FROM sqlite_schema
         WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
@@ -46,7 +58,7 @@ pub fn tables(session: &Session, pattern: &str) -> Result<Vec<Table>, Fault> {
 }
 
 /// Old programs wrote comments and defaults in other encodings, which should spoil no listing.
-fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<String> {
+pub fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<String> {
     let bytes = row.get_ref(column)?.as_bytes_or_null()?;
     Ok(String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned())
 }
@@ -65,7 +77,14 @@ pub fn no_such_table(name: &str, known: &[Table]) -> Error {
     Error::new(Code::NotFound, format!("no such table: {name}"), hint)
 }
 
+/// The columns that an agent may see.
 pub fn columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault> {
+    let mut columns = all_columns(session, table)?;
+    columns.retain(|column| session.shows(table, &column.name));
+    Ok(columns)
+}
+
+pub fn all_columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault> {
     // An INTEGER PRIMARY KEY is the rowid, which is never null although it is not declared so.
     let sql = r#"SELECT name, type, pk > 0, dflt_value, hidden > 1,
             NOT ("notnull" OR (max(pk) OVER () = 1 AND pk = 1 AND type LIKE 'integer'))
@@ -134,7 +153,9 @@ pub fn describe_table(session: &Session, asked: &DescribeTable) -> Result<String
         }
         Err(fault) => result["error"] = fault.into_schema_problem()?.into(),
     }
-    result["sql"] = definition.into();
+    if session.hidden().is_none() {
+        result["sql"] = definition.into();
+    }
     Ok(result.to_string())
 }
 
@@ -156,7 +177,15 @@ pub fn foreign_keys(session: &Session, table: &str) -> Result<Vec<ForeignKey>, F
                 (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)) ORDER BY seq),
             'on_delete', on_delete, 'on_update', on_update)
         FROM pragma_foreign_key_list(?1) AS k GROUP BY id ORDER BY id DESC"#;
-    objects(session, sql, table)
+    let mut keys: Vec<ForeignKey> = objects(session, sql, table)?;
+    keys.retain(|key| {
+        key.columns.iter().all(|column| session.shows(table, column))
+            && key
+                .references
+                .iter()
+                .all(|column| session.shows(&key.table, column.as_deref().unwrap_or("")))
+    });
+    Ok(keys)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -176,7 +205,14 @@ pub fn indexes(session: &Session, table: &str) -> Result<Vec<Index>, Fault> {
             'unique', json(iif("unique", 'true', 'false')),
             'partial', json(iif(partial, 'true', 'false')))
         FROM pragma_index_list(?1) AS i ORDER BY name"#;
-    objects(session, sql, table)
+    let mut indexes: Vec<Index> = objects(session, sql, table)?;
+    if session.hidden().is_some_and(|hidden| hidden.has_any_of(table)) {
+        let is_shown = |column: &Option<String>| {
+            column.as_ref().is_some_and(|name| session.shows(table, name))
+        };
+        indexes.retain(|index| !index.partial && index.columns.iter().all(is_shown));
+    }
+    Ok(indexes)
 }
 
 fn objects<T: serde::de::DeserializeOwned>(

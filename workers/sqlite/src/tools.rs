@@ -8,7 +8,7 @@ use crate::session::Session;
 use crate::{query, schema};
 
 pub fn all() -> Vec<Tool> {
-    vec![list_tables(), describe_table(), run_sql()]
+    vec![list_tables(), describe_table(), run_sql(), sql_execute()]
 }
 
 pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
@@ -44,6 +44,18 @@ fn run_sql() -> Tool {
     Tool::new("run_sql", Group::Query, Risk::Read, about)
         .required(query.alias("sql").alias("statement").example(example))
         .optional(params().example(json!([1])))
+}
+
+fn sql_execute() -> Tool {
+    let about = "Change the SQLite database with INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. A dry \
+        run really executes and rolls back, and reports the rows that would change.";
+    let statement = "One statement, with ? for each parameter. Or a JSON list of statements, which \
+        apply together or not at all; params is then a list with one array for each.";
+    let statement =
+        Argument::string("statement", statement).alias("sql").alias("query").or_type("array");
+    Tool::new("sql_execute", Group::Write, Risk::Write, about)
+        .required(statement.example("UPDATE orders SET note = ? WHERE id = ?"))
+        .optional(params().example(json!(["rush", 1])))
 }
 
 fn params() -> Argument {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bulkhead_ipc::{FileRequest, Sidecar};
+use bulkhead_ipc::{FileRequest, FileRole, Sidecar};
 use nix::fcntl::{FcntlArg, fcntl};
 use parking_lot::Mutex;
 
@@ -18,6 +18,9 @@ use crate::fault::Fault;
 // The bytes that SQLite locks, from its file format.
 const PENDING: Range<i64> = 0x4000_0000..0x4000_0001;
 const SHARED: Range<i64> = 0x4000_0002..0x4000_0200;
+
+/// In the log's index. Each process that has the index open holds a read lock here.
+const IN_USE: Range<i64> = 128..129;
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
 const READ_VERSION_OFFSET: usize = 19;
@@ -87,13 +90,21 @@ pub struct DatabaseFile {
     pub real_path: PathBuf,
     pub identity: Identity,
     pins: Mutex<usize>,
+    index: Mutex<Option<File>>,
 }
 
 impl DatabaseFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::from(hooks::ask_supervisor(FileRequest::Database)?);
+        let file =
+            File::from(hooks::open_through_supervisor(FileRequest::Read(FileRole::Database))?);
         let identity = Stamp::of(&file.metadata()?).identity;
-        Ok(Self { file, real_path: path.canonicalize()?, identity, pins: Mutex::new(0) })
+        Ok(Self {
+            file,
+            real_path: path.canonicalize()?,
+            identity,
+            pins: Mutex::new(0),
+            index: Mutex::new(None),
+        })
     }
 
     /// The answer holds only while the file is pinned.
@@ -147,6 +158,35 @@ impl DatabaseFile {
         }
         *pins += 1;
         Ok(Pin(self.clone()))
+    }
+
+    /// Drops this process's claim on the log's index, under which the owner could not remove the
+    /// log. No connection may run until `rejoin_index` has accepted the size that this returns.
+    pub fn leave_index(&self, identity: Identity) -> io::Result<u64> {
+        let mut index = self.index.lock();
+        let is_it =
+            |file: &File| file.metadata().is_ok_and(|file| Stamp::of(&file).identity == identity);
+        let file = match index.take().filter(is_it) {
+            Some(file) => file,
+            None => {
+                hooks::open_through_supervisor(FileRequest::Read(FileRole::Sidecar(Sidecar::Shm)))?
+                    .into()
+            }
+        };
+        let file = index.insert(file);
+        let size = file.metadata()?.len();
+        fcntl(&*file, FcntlArg::F_SETLK(&lock_on(IN_USE, libc::F_UNLCK)))?;
+        Ok(size)
+    }
+
+    /// Whether the index is still kept up by another program, and as large as it was mapped.
+    pub fn rejoin_index(&self, size: u64) -> bool {
+        let Some(file) = &*self.index.lock() else { return false };
+        let mut other = lock_on(IN_USE, libc::F_WRLCK);
+        fcntl(file, FcntlArg::F_GETLK(&mut other)).is_ok()
+            && i32::from(other.l_type) == libc::F_RDLCK
+            && fcntl(file, FcntlArg::F_SETLK(&lock_on(IN_USE, libc::F_RDLCK))).is_ok()
+            && file.metadata().is_ok_and(|now| now.len() >= size)
     }
 }
 

@@ -1,5 +1,5 @@
 //! Replaces the system calls with which SQLite opens and removes files, so that it asks the
-//! supervisor. All of this worker's unsafe code is here.
+//! supervisor.
 
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bulkhead_ipc::{Channel, FileReply, FileRequest, Sidecar};
+use bulkhead_ipc::{Channel, FileReply, FileRequest, FileRole, Sidecar};
 use nix::errno::Errno;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ffi};
@@ -24,8 +24,14 @@ const MAX_TEMPORARY_BYTES: libc::off_t = 4 << 30;
 static SUPERVISOR: Mutex<Option<Arc<Channel>>> = Mutex::new(None);
 
 thread_local! {
-    /// The database that this thread's connection is for. SQLite gives the hooks no context.
-    static SERVED: RefCell<Option<(PathBuf, State)>> = const { RefCell::new(None) };
+    /// What this thread's connection is for. SQLite gives the hooks no context.
+    static SERVED: RefCell<Option<(PathBuf, Purpose)>> = const { RefCell::new(None) };
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Read(State),
+    Write,
 }
 
 pub fn install(supervisor: Arc<Channel>) -> rusqlite::Result<()> {
@@ -48,17 +54,21 @@ pub fn install(supervisor: Arc<Channel>) -> rusqlite::Result<()> {
 }
 
 /// Call before using a connection on this thread.
-pub fn serve(file: &DatabaseFile, state: State) {
-    SERVED.set(Some((file.real_path.clone(), state)));
+pub fn serve(file: &DatabaseFile, purpose: Purpose) {
+    SERVED.set(Some((file.real_path.clone(), purpose)));
 }
 
-pub fn ask_supervisor(request: FileRequest) -> io::Result<OwnedFd> {
+pub fn open_through_supervisor(request: FileRequest) -> io::Result<OwnedFd> {
+    Ok(ask_supervisor(request)?.ok_or(Errno::EMFILE)?)
+}
+
+fn ask_supervisor(request: FileRequest) -> io::Result<Option<OwnedFd>> {
     let supervisor = SUPERVISOR.lock();
     let supervisor = supervisor.as_ref().ok_or(Errno::EIO)?;
     supervisor.send(&request, &[])?;
     let (reply, mut fds) = supervisor.receive::<FileReply>()?;
     reply.map_err(io::Error::from_raw_os_error)?;
-    Ok(fds.pop().ok_or(Errno::EMFILE)?)
+    Ok(fds.pop())
 }
 
 /// Drops the SHARED lock that a WAL connection otherwise keeps until it closes, and that stops the
@@ -86,22 +96,45 @@ fn is_temporary(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"etilqs_"))
 }
 
+fn sidecar_at(path: &Path, database: &Path) -> Result<Sidecar, Errno> {
+    Sidecar::ALL.into_iter().find(|sidecar| sidecar.beside(database) == path).ok_or(Errno::EACCES)
+}
+
 fn open_file(path: &Path, flags: c_int) -> io::Result<OwnedFd> {
     if flags & libc::O_EXCL != 0 && is_temporary(path) {
-        return ask_supervisor(FileRequest::Temporary);
+        return open_through_supervisor(FileRequest::Temporary);
     }
-    let (database, state) = SERVED.with_borrow(Clone::clone).ok_or(Errno::EACCES)?;
-    // SQLite then asks again, to read only, and knows that it cannot write.
-    if flags & libc::O_ACCMODE != libc::O_RDONLY {
-        return Err(Errno::EACCES.into());
+    let (database, purpose) = SERVED.with_borrow(Clone::clone).ok_or(Errno::EACCES)?;
+    if Some(path) == database.parent() {
+        return open_through_supervisor(FileRequest::Folder);
     }
-    ask_supervisor(match Sidecar::ALL.into_iter().find(|role| role.beside(&database) == path) {
+    let role = if path == database {
+        FileRole::Database
+    } else {
+        FileRole::Sidecar(sidecar_at(path, &database)?)
+    };
+    let is_index = role == FileRole::Sidecar(Sidecar::Shm);
+    let to_write = flags & libc::O_ACCMODE != libc::O_RDONLY;
+    open_through_supervisor(match purpose {
+        Purpose::Write if to_write => FileRequest::Write(role),
+        // A process has one descriptor for the index, which its writer may come to share.
+        Purpose::Read(_) if to_write && is_index => FileRequest::Write(role),
+        // SQLite then asks again, to read only, and knows that it cannot write.
+        Purpose::Read(_) if to_write => return Err(Errno::EACCES.into()),
         // An empty index that nobody has locked makes SQLite build its own.
-        Some(Sidecar::Shm) if matches!(state, State::Unindexed { .. }) => FileRequest::Temporary,
-        Some(sidecar) => FileRequest::Sidecar(sidecar),
-        None if path == database => FileRequest::Database,
-        None => return Err(Errno::EACCES.into()),
+        Purpose::Read(State::Unindexed { .. }) if is_index => FileRequest::Temporary,
+        _ => FileRequest::Read(role),
     })
+}
+
+fn remove_file(path: &Path) -> io::Result<()> {
+    match SERVED.with_borrow(Clone::clone) {
+        _ if is_temporary(path) => Ok(()),
+        Some((database, Purpose::Write)) => {
+            ask_supervisor(FileRequest::Remove(sidecar_at(path, &database)?)).map(drop)
+        }
+        _ => Err(Errno::EACCES.into()),
+    }
 }
 
 /// # Safety
@@ -123,7 +156,7 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, _mode: c_int) -> c_
 
 unsafe extern "C" fn unlink(path: *const c_char) -> c_int {
     // SAFETY: SQLite passes what it would pass to unlink(2).
-    if is_temporary(unsafe { to_path(path) }) { 0 } else { fail(Errno::EACCES) }
+    remove_file(unsafe { to_path(path) }).map_or_else(fail, |()| 0)
 }
 
 unsafe extern "C" fn pwrite(fd: c_int, data: *const c_void, size: usize, at: libc::off_t) -> isize {

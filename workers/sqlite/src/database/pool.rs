@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 
 use super::file::{DatabaseFile, Pin, Stamp, State};
-use super::hooks;
+use super::hooks::{self, Purpose};
 use crate::fault::Fault;
-use crate::session::Session;
+use crate::session::{Rules, Session};
 
 pub struct Pool {
     path: PathBuf,
+    rules: Arc<Rules>,
     inner: Mutex<Inner>,
 }
 
@@ -27,12 +28,17 @@ struct Inner {
     file: Option<Arc<DatabaseFile>>,
     /// The state of each lease on `file` that is out.
     leased: Vec<State>,
+    writers: usize,
+    /// The index's size when the waiting connections left it.
+    left_index: Option<u64>,
     was_used: bool,
+    /// Whether a reader of ours kept our last writer from removing the log.
+    has_own_log: bool,
 }
 
 impl Pool {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, inner: Mutex::default() }
+    pub fn new(path: PathBuf, rules: Arc<Rules>) -> Self {
+        Self { path, rules, inner: Mutex::default() }
     }
 
     pub fn lease(&self) -> Result<Lease<'_>, Fault> {
@@ -62,6 +68,13 @@ impl Pool {
             inner.waiting.clear();
             inner.state = is_settled.then_some(state);
         }
+        if inner
+            .left_index
+            .take()
+            .is_some_and(|size| !inner.waiting.is_empty() && !file.rejoin_index(size))
+        {
+            inner.waiting.clear();
+        }
         inner.leased.push(state);
         inner.was_used = true;
         let session = inner.waiting.pop();
@@ -74,18 +87,57 @@ impl Pool {
         if let Some(file) = inner.file.as_ref().filter(|file| file.identity == stamp.identity) {
             return Ok((stamp, file.clone()));
         }
-        *inner = Inner::default();
+        *inner = Inner { writers: inner.writers, ..Inner::default() };
         let file = DatabaseFile::open(&self.path).map_err(cannot_open)?;
         Ok((stamp, inner.file.insert(Arc::new(file)).clone()))
     }
 
-    /// Gives back memory, and the owner's log index, if there was no call since the last time.
-    pub fn close_unused(&self) {
-        let Some(mut inner) = self.inner.try_lock() else { return };
-        if !std::mem::take(&mut inner.was_used) {
-            let kept = if inner.state.is_some_and(|state| state.uses_log()) { 0 } else { 1 };
-            inner.waiting.truncate(kept);
+    /// A connection that can write. It is never kept, so that its sidecars are not either.
+    pub fn writer(&self) -> Result<Writer<'_>, Fault> {
+        let lease = self.lease()?;
+        hooks::serve(&lease.file, Purpose::Write);
+        let session = lease.connect(Purpose::Write)?;
+        // This takes up the log, or rolls back a dead writer's journal, while the lease holds.
+        session.run_own("PRAGMA schema_version")?;
+        self.inner.lock().writers += 1;
+        Ok(Writer { pool: self, session: Some(session), _file: lease.file.clone() })
+    }
+
+    /// Gives back memory, and files that the owner has removed, if there was no call since the last time.
+    /// Returns whether a writer should now open and close, to remove the log.
+    pub fn close_unused(&self) -> bool {
+        let Some(mut inner) = self.inner.try_lock() else { return false };
+        if std::mem::take(&mut inner.was_used) {
+            return false;
         }
+        let kept = if inner.state.is_some_and(|state| state.uses_log()) { 0 } else { 1 };
+        inner.waiting.truncate(kept);
+        std::mem::take(&mut inner.has_own_log)
+    }
+}
+
+pub struct Writer<'a> {
+    pool: &'a Pool,
+    session: Option<Session>,
+    _file: Arc<DatabaseFile>,
+}
+
+impl Writer<'_> {
+    pub fn session(&mut self) -> &mut Session {
+        self.session.as_mut().expect("it is taken only in drop")
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        // A transaction that is still open ends here, where it keeps no reader waiting.
+        let _ = self.session().run_own("ROLLBACK");
+        // SQLite removes the log and its index only when a process's last connection closes.
+        let mut inner = self.pool.inner.lock();
+        inner.waiting.clear();
+        inner.writers -= 1;
+        inner.has_own_log = !inner.leased.is_empty();
+        self.session = None;
     }
 }
 
@@ -102,27 +154,29 @@ pub struct Lease<'a> {
 
 impl Lease<'_> {
     pub fn session(&mut self) -> Result<&Session, Fault> {
-        hooks::serve(&self.file, self.state);
+        hooks::serve(&self.file, Purpose::Read(self.state));
         let session = match self.session.take() {
             Some(session) => session,
-            None => self.connect()?,
+            None => self.connect(Purpose::Read(self.state))?,
         };
         Ok(self.session.insert(session))
     }
 
-    fn connect(&self) -> Result<Session, Fault> {
+    fn connect(&self, purpose: Purpose) -> Result<Session, Fault> {
         let path = self.file.real_path.as_os_str().as_bytes();
         let escaped: String = path.iter().map(|byte| format!("%{byte:02x}")).collect();
-        let immutable = matches!(self.state, State::Idle(_));
+        let immutable = matches!(purpose, Purpose::Read(State::Idle(_)));
+        let access = match purpose {
+            Purpose::Read(_) => OpenFlags::SQLITE_OPEN_READ_ONLY,
+            Purpose::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
+        };
         let connection = Connection::open_with_flags(
             format!("file:{escaped}?immutable={immutable}"),
-            OpenFlags::SQLITE_OPEN_READ_ONLY
-                | OpenFlags::SQLITE_OPEN_URI
-                | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+            access | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         match self.pool.path.metadata() {
             Ok(now) if Stamp::of(&now).identity == self.file.identity => {
-                Ok(Session::new(connection, self.state.journal_mode())?)
+                Ok(Session::new(connection, self.state.journal_mode(), self.pool.rules.clone())?)
             }
             _ => Err(Fault::changing()),
         }
@@ -161,6 +215,16 @@ impl Drop for Lease<'_> {
             }
             if self.is_reusable && inner.state == Some(self.state) {
                 inner.waiting.extend(session);
+            } else {
+                drop(session);
+            }
+            let is_last =
+                inner.leased.is_empty() && inner.writers == 0 && !inner.waiting.is_empty();
+            if let Some(State::Live { index, .. }) = inner.state.filter(|_| is_last) {
+                inner.left_index = self.file.leave_index(index).ok();
+                if inner.left_index.is_none() {
+                    inner.waiting.clear();
+                }
             }
         }
     }

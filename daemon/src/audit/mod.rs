@@ -1,0 +1,12 @@
+//! The audit log: JSON Lines in which each record holds the hash of the one before.
+
+pub mod files;
+mod record;
+mod redact;
+mod verify;
+mod writer;
+
+pub use record::Record;
+pub use redact::{arguments_digest, redacted};
+pub use verify::Verifier;
+pub use writer::{Audit, LogFiles};

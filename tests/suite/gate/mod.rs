@@ -1,0 +1,5 @@
+mod audit;
+mod crashes;
+mod levels;
+mod roles;
+mod root;

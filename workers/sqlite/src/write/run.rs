@@ -1,0 +1,250 @@
+//! Runs a script inside the open transaction, and keeps account of what it does.
+
+use bulkhead_ipc::{Bounds, Code, Error, Object, Risk, object};
+use bulkhead_sql::Kind;
+use serde_json::{Value, json};
+
+use super::changes::{Changes, Sample};
+use super::statement::Write;
+use super::{Script, ddl, preupdate};
+use crate::database::Watch;
+use crate::fault::Fault;
+use crate::query::Page;
+use crate::schema::{self, quoted};
+use crate::session::Session;
+use crate::values;
+
+const FOREIGN_KEY_FAILED: &str = "FOREIGN KEY constraint failed";
+
+pub struct Run<'a> {
+    session: &'a Session,
+    bounds: Bounds,
+    max_risk: Risk,
+    danger: Option<String>,
+    statements_done: usize,
+    rows_affected: u64,
+    changes: Changes,
+    schema_changes: Vec<Value>,
+    returned: Vec<Object>,
+    /// What is left of the result's size for RETURNING.
+    room: usize,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(session: &'a Session, bounds: Bounds, max_risk: Risk) -> Self {
+        Self {
+            session,
+            bounds,
+            max_risk,
+            danger: None,
+            statements_done: 0,
+            rows_affected: 0,
+            changes: Changes::default(),
+            schema_changes: Vec::new(),
+            returned: Vec::new(),
+            room: bounds.max_result_bytes / 2,
+        }
+    }
+
+    pub fn all(&mut self, Script(statements): &Script, watch: &Watch) -> Result<(), Fault> {
+        // A dry run of this size or less then never touches the file.
+        self.session.run_own("PRAGMA cache_size = -65536")?;
+        for (sql, params) in statements {
+            // An interrupt between two statements is lost.
+            if watch.is_due() {
+                return Err(Fault::Interrupted);
+            }
+            self.one(sql, params).map_err(|fault| match fault {
+                Fault::Final(error) if statements.len() > 1 => {
+                    error.with("statement_index", self.statements_done).into()
+                }
+                other => other,
+            })?;
+            self.statements_done += 1;
+        }
+        if preupdate::has_deferred_violation(&self.session.connection) {
+            let hint = "Nothing was changed. Add or keep the rows that the key refers to.";
+            return Err(
+                Error::new(Code::Conflict, format!("deferred {FOREIGN_KEY_FAILED}"), hint).into()
+            );
+        }
+        Ok(())
+    }
+
+    fn one(&mut self, sql: &str, params: &Value) -> Result<(), Fault> {
+        let session = self.session;
+        // Prepared while observed, or SQLite would empty a table without visiting its rows.
+        let mut write =
+            preupdate::observe(&session.connection, &mut |_| {}, || Write::prepare(session, sql))?;
+        write.danger.take().map_or(Ok(()), |why| self.find_dangerous(why))?;
+        values::bind(&mut write.statement, params)?;
+        let before = write
+            .kind
+            .is_ddl()
+            .then(|| ddl::Before::take(session, &write, &mut self.changes.digest))
+            .transpose()?;
+
+        let sql = "SELECT type FROM pragma_table_list(?1) WHERE schema = 'main'";
+        let object_type: String =
+            session.inspect(sql, [&write.object], |row| row.get(0))?.pop().unwrap_or_default();
+        // A view's own rows are those of its INSTEAD OF trigger.
+        let is_view = object_type == "view";
+        let aimed_depth = (matches!(write.kind, Kind::Update | Kind::Delete)
+            && object_type != "virtual")
+            .then_some(i32::from(is_view));
+        let (changed_before, bounds) =
+            (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
+        let note = &mut |change: preupdate::RowChange<'_>| self.changes.note(&change, aimed_depth);
+        let page = preupdate::observe(&session.connection, note, || {
+            Page::of(&mut write.statement, bounds)
+        })?;
+
+        if let Some(before) = before {
+            self.schema_changes.extend(before.difference(session, &mut self.changes.digest)?);
+            return Ok(());
+        }
+        let rows = if is_view {
+            self.changes.total() - changed_before
+        } else {
+            session.connection.changes()
+        };
+        self.rows_affected += rows;
+        if object_type == "virtual" {
+            // The hook sees only the tables in which it keeps its data.
+            let tally = self.changes.tables.entry(write.object.clone()).or_default();
+            match write.kind {
+                Kind::Insert => tally.inserted += rows,
+                Kind::Update => {
+                    (tally.updated, tally.hit) = (tally.updated + rows, tally.hit + rows)
+                }
+                _ => (tally.deleted, tally.hit) = (tally.deleted + rows, tally.hit + rows),
+            }
+        }
+        if write.statement.column_count() > 0 {
+            self.keep_returned(&page)?;
+        }
+        self.check_whole_tables()
+    }
+
+    fn keep_returned(&mut self, page: &Page) -> Result<(), Fault> {
+        self.room = self.room.saturating_sub(page.columns.len() + page.rows.len() + 64);
+        let columns: Value = serde_json::from_str(&page.columns)?;
+        let rows: Value = serde_json::from_str(&format!("[{}]", page.rows))?;
+        self.returned.push(object! { "truncated": page.cut_by.is_some(), "count": page.count, "columns": columns, "rows": rows });
+        Ok(())
+    }
+
+    fn check_whole_tables(&mut self) -> Result<(), Fault> {
+        for (table, tally) in self.changes.tables.iter().filter(|(_, tally)| tally.hit > 1) {
+            // If every old row was hit, these are all that the table can have now.
+            let accounted_for = (tally.hit + tally.inserted).saturating_sub(tally.deleted);
+            let sql = format!("SELECT 1 FROM {} LIMIT 1 OFFSET {accounted_for}", quoted(table));
+            if self.danger.is_none() && self.session.inspect(&sql, [], |_| Ok(()))?.is_empty() {
+                let name = if self.session.shows(table, "") { table } else { "a table" };
+                return self.find_dangerous(format!("it hits every row of {name}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn find_dangerous(&mut self, why: String) -> Result<(), Fault> {
+        Ok(Risk::Dangerous.check(self.max_risk, self.danger.get_or_insert(why))?)
+    }
+
+    pub fn risk(&self) -> Risk {
+        if self.danger.is_some() { Risk::Dangerous } else { Risk::Write }
+    }
+
+    pub fn fingerprint(&self) -> String {
+        self.changes.fingerprint()
+    }
+
+    /// SQLite does not say which key failed. It is found by letting the statement through.
+    pub fn name_foreign_key(&self, error: Error, Script(statements): &Script) -> Error {
+        let session = self.session;
+        let find = || -> Result<Vec<String>, Fault> {
+            if let Some((sql, params)) = statements.get(self.statements_done) {
+                session.run_own("PRAGMA defer_foreign_keys = on")?;
+                let mut write = Write::prepare(session, sql)?;
+                values::bind(&mut write.statement, params)?;
+                Page::of(&mut write.statement, self.bounds)?;
+            }
+            let sql = r#"SELECT DISTINCT c."table" || '.' || k."from" || ' refers to ' || c.parent
+                FROM pragma_foreign_key_check AS c JOIN pragma_foreign_key_list(c."table") AS k ON k.id = c.fkid LIMIT 5"#;
+            session.inspect(sql, [], |row| row.get(0))
+        };
+        // Outside the transaction, which OR ROLLBACK ends, the statement would be committed.
+        let may_look =
+            error.message.ends_with(FOREIGN_KEY_FAILED) && !session.connection.is_autocommit();
+        match (may_look && session.hidden().is_none()).then(find) {
+            Some(Ok(keys)) if !keys.is_empty() => error.with("violated_keys", keys),
+            _ => error,
+        }
+    }
+
+    /// What was done, within the size of a result.
+    pub fn report(mut self, is_complete: bool) -> Object {
+        let mut report =
+            object! { "rows_affected": if is_complete { self.rows_affected } else { 0 } };
+        report.extend(self.danger.take().map(|why| ("dangerous_because".to_owned(), json!(why))));
+        if !is_complete {
+            return report;
+        }
+        let (mut changes, mut samples) = (Vec::new(), Vec::new());
+        for (table, tally) in
+            self.changes.tables.iter().filter(|(table, _)| self.session.shows(table, ""))
+        {
+            changes.push(json!({
+                "table": table, "inserted": tally.inserted, "updated": tally.updated, "deleted": tally.deleted,
+                "by_triggers_or_cascades": tally.indirect,
+            }));
+            samples.extend(self.named(table, &tally.samples));
+        }
+        if self.returned.len() == 1 {
+            report.extend(self.returned.remove(0));
+        }
+        let returned = self.returned.into_iter().map(Value::Object).collect();
+        // The front adds keys of its own.
+        let mut room =
+            self.bounds.max_result_bytes.saturating_sub(json!(report).to_string().len() + 500);
+        for (key, mut items) in [
+            ("changes", changes),
+            ("returned", returned),
+            ("schema_changes", self.schema_changes),
+            ("samples", samples),
+        ] {
+            let count = items.len();
+            items.retain(|item| {
+                room.checked_sub(item.to_string().len() + 1).map(|left| room = left).is_some()
+            });
+            if items.len() < count {
+                report.insert(format!("{key}_left_out"), json!(count - items.len()));
+            }
+            if !items.is_empty() {
+                report.insert(key.to_owned(), items.into());
+            }
+        }
+        report
+    }
+
+    fn named(&self, table: &str, samples: &[Sample]) -> Vec<Value> {
+        // After DDL the names might not be those that the values had.
+        let is_unsure = self
+            .schema_changes
+            .iter()
+            .any(|change| change["name"] == table && change["change"] != "created");
+        let columns = schema::all_columns(self.session, table).ok().filter(|_| !is_unsure);
+        let Some(columns) = columns else { return Vec::new() };
+        let row = |values: &Vec<Option<Value>>| -> Object {
+            let shown = columns
+                .iter()
+                .zip(values)
+                .filter(|(column, _)| self.session.shows(table, &column.name));
+            shown
+                .filter_map(|(column, value)| Some((column.name.clone(), value.clone()?)))
+                .collect()
+        };
+        let named = |sample: &Sample| json!({ "table": table, "before": sample.before.as_ref().map(row), "after": sample.after.as_ref().map(row) });
+        samples.iter().map(named).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! Decides what one statement of a write is, and whether it may run at all.
+
+use bulkhead_ipc::{Code, Error};
+use bulkhead_sql::dialect::SQLiteDialect;
+use bulkhead_sql::{Kind, Token, Tokens};
+use rusqlite::Statement;
+
+use crate::fault::Fault;
+use crate::session::{Hidden, Session, hidden_refusal};
+
+pub struct Write<'a> {
+    pub statement: Statement<'a>,
+    pub kind: Kind,
+    /// The table, view, index or trigger. Empty for a DROP IF EXISTS of nothing.
+    pub object: String,
+    /// Why it is dangerous, whatever the data.
+    pub danger: Option<String>,
+    /// Whether it throws data away without visiting the rows.
+    pub discards_data: bool,
+}
+
+impl<'a> Write<'a> {
+    pub fn prepare(session: &'a Session, sql: &str) -> Result<Self, Fault> {
+        let (statement, change) = session.prepare_write(sql)?;
+        let tokens = Tokens::of(sql.trim_start_matches('\u{feff}'), &SQLiteDialect {})?;
+        let first_word =
+            || Kind::named(tokens.pieces.first()?.bare_word()?).ok().filter(|kind| kind.is_ddl());
+        let (kind, object) = match change.or_else(|| Some((first_word()?, String::new()))) {
+            Some(change) if statement.is_explain() == 0 && !tokens.has_outermost(&["ANALYZE"]) => {
+                change
+            }
+            _ => {
+                let hint = "Send INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. Read with run_sql.";
+                return Err(Error::new(
+                    Code::Denied,
+                    "this tool runs only statements that change data or schema",
+                    hint,
+                )
+                .into());
+            }
+        };
+        let lists = &session.rules.statements;
+        lists.check(kind)?;
+        if tokens.has_outermost(&["REPLACE", "INTO"]) || tokens.has_outermost(&["OR", "REPLACE"]) {
+            lists.check(Kind::Delete)?;
+        }
+        if tokens.has_outermost(&["DO", "UPDATE"]) {
+            lists.check(Kind::Update)?;
+        }
+        if let Some(hidden) = session.hidden() {
+            check_hidden(&hidden, kind, &object, sql, &tokens)?;
+        }
+        let danger = match kind {
+            Kind::Drop | Kind::Alter => Some(format!("it is {kind}")),
+            Kind::Update | Kind::Delete if !tokens.has_outermost(&["WHERE"]) => {
+                Some(format!("the {kind} has no WHERE"))
+            }
+            _ => None,
+        };
+        let discards_data = kind.is_ddl() && tokens.has_outermost(&["DROP"]);
+        Ok(Self { statement, kind, object, danger, discards_data })
+    }
+}
+
+fn check_hidden(
+    hidden: &Hidden,
+    kind: Kind,
+    table: &str,
+    sql: &str,
+    tokens: &Tokens,
+) -> Result<(), Error> {
+    if kind.is_ddl() {
+        let message = "a source that hides data allows no DDL, which could rename or copy it";
+        return Err(Error::new(
+            Code::Denied,
+            message,
+            "Ask the database's owner to change the schema.",
+        ));
+    }
+    // SQLite does not say which columns an INSERT sets, and a UNIQUE one would confirm a guess.
+    if kind == Kind::Insert && hidden.has_any_of(table) {
+        let is_source = |word| tokens.find_outermost(&[word]);
+        let source = ["VALUES", "SELECT", "WITH"]
+            .into_iter()
+            .filter_map(is_source)
+            .filter(|at| *at > 0)
+            .min();
+        let lists_columns = source.is_some_and(|at| tokens.pieces[at - 1].token == Token::RParen);
+        if !lists_columns || hidden.is_named_in(sql) {
+            return Err(hidden_refusal());
+        }
+    }
+    Ok(())
+}
