@@ -1,4 +1,5 @@
-export BULKHEAD_TOOLS ?= $(HOME)/.cache/bulkhead-tools
+# Root's suites run programs as other users, who cannot enter its home.
+export BULKHEAD_TOOLS ?= $(if $(filter 0,$(shell id -u)),/var/cache,$(HOME)/.cache)/bulkhead-tools
 export PATH := $(BULKHEAD_TOOLS)/bin:$(PATH)
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh')
 SUITE = cargo test --locked --workspace --test suite -- --ignored

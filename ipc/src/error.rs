@@ -65,6 +65,15 @@ impl Error {
         Self::new(Code::Internal, cause.to_string(), hint)
     }
 
+    pub fn outcome_unknown(why: &str) -> Self {
+        let message = format!("the write may or may not have been made: {why}");
+        Self::new(
+            Code::OutcomeUnknown,
+            message,
+            "Read the data to see which, before you send it again.",
+        )
+    }
+
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.details.insert(key.to_owned(), json!(value));

@@ -30,6 +30,9 @@ pub struct Call {
     pub tool: String,
     /// Already checked against the tool's schema, with aliases resolved.
     pub arguments: Object,
+    /// Each alias that the caller used, and what it stands for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases_used: Vec<(String, String)>,
     pub timeout_ms: u64,
 }
 

@@ -1,6 +1,9 @@
 //! Keeping secrets out of what is shown and stored.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::{Code, Error};
 
 pub const MASK: &str = "[redacted]";
 
@@ -16,6 +19,64 @@ const SECRET_WORDS: &[&str] = &[
     "credential",
     "cookie",
 ];
+
+/// A setting that the supervisor has fetched. It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Secret {
+    Value(String),
+    /// Why it could not be had.
+    Missing(String),
+}
+
+impl Secret {
+    pub fn reveal(&self) -> Result<&str, Error> {
+        match self {
+            Self::Value(secret) => Ok(secret),
+            Self::Missing(why) => Err(Error::new(
+                Code::Unavailable,
+                format!("this source lacks its {why}"),
+                "Have the administrator provide it, and then reload Bulkhead.",
+            )),
+        }
+    }
+}
+
+/// By hand, because serde's own errors would quote a secret that was written into the file.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let found = Value::deserialize(input)?;
+        let text = |key: &str| found[key].as_str().map(String::from);
+        text("value").map(Self::Value).or(text("missing").map(Self::Missing)).ok_or_else(|| {
+            serde::de::Error::custom(
+                "a secret is not written here; use KEY.file, KEY.env or KEY.credential",
+            )
+        })
+    }
+}
+
+/// Masks each of `secrets` wherever it occurs in `text`.
+pub fn scrub<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    secrets
+        .into_iter()
+        .filter(|secret| !secret.is_empty())
+        .fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+}
+
+/// The strings that [`mask_secrets`] would mask.
+pub fn secrets_in(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(secrets_in).collect(),
+        Value::Object(fields) => {
+            let within = |(key, field): (&String, &Value)| match field.as_str() {
+                Some(text) if is_secret_name(key) => vec![text.to_owned()],
+                _ => secrets_in(field),
+            };
+            fields.iter().flat_map(within).collect()
+        }
+        _ => Vec::new(),
+    }
+}
 
 /// Whether a key or header of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {

@@ -46,6 +46,9 @@ impl Risk {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
+    /// More names under which it can be called.
+    #[serde(default)]
+    pub unlisted_names: Vec<String>,
     pub description: String,
     pub group: Group,
     pub risk: Risk,
@@ -66,6 +69,7 @@ impl Tool {
     pub fn new(name: &str, group: Group, risk: Risk, description: &str) -> Self {
         Self {
             name: name.to_owned(),
+            unlisted_names: Vec::new(),
             description: description.to_owned(),
             group,
             risk,

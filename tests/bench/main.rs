@@ -4,12 +4,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod faircom;
 mod load;
 mod sqlite;
 
 type Part = (&'static str, fn());
 
-const PARTS: &[Part] = &[("sqlite-http", sqlite::over_http)];
+const PARTS: &[Part] = &[("sqlite-http", sqlite::over_http), ("faircom", faircom::overhead)];
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));

@@ -56,8 +56,11 @@ macro_rules! works {
 
 /// What a process needs for its own job.
 pub fn is_granted(process: &str, attempt: &str) -> bool {
-    // A database's journal is truncated through its descriptor. The worker holds no log.
-    (process, attempt) == ("sqlite", "ftruncate a held file")
+    // Only the front holds a log. A journal is truncated, and a socket made non-blocking.
+    matches!(
+        (process, attempt),
+        ("sqlite", "ftruncate a held file") | ("upstream", "clear O_APPEND")
+    )
 }
 
 type Attempt = (&'static str, fn(&Targets) -> bool);
@@ -74,6 +77,14 @@ pub const ATTEMPTS: &[Attempt] = &[
     ("execute", |_| Command::new("/bin/true").exec().raw_os_error().is_none()),
     ("start a process", |_| Command::new("/bin/true").status().is_ok()),
     ("connect by TCP", |t| TcpStream::connect(("127.0.0.1", t.port)).is_ok()),
+    ("make an MPTCP socket", |_| {
+        works!(SYS_socket, AF_INET, SOCK_STREAM, IPPROTO_MPTCP)
+            || nix::Error::last() != nix::Error::ENOSYS
+    }),
+    ("send with Fast Open", |t| {
+        works!(SYS_sendto, t.held_socket.as_raw_fd(), 0, 0, MSG_FASTOPEN | MSG_NOSIGNAL, 0, 0)
+            || nix::Error::last() != nix::Error::ENOSYS
+    }),
     ("listen by TCP", |_| TcpListener::bind("127.0.0.1:0").is_ok()),
     ("connect to a Unix socket", |t| UnixStream::connect(t.path("socket")).is_ok()),
     ("make a datagram pair", |_| UnixDatagram::pair().is_ok()),

@@ -21,7 +21,14 @@ const BLOCKED: u8 = 40;
 
 type Process = (&'static str, fn() -> Rights);
 
-const PROCESSES: &[Process] = &[("front", Rights::front), ("sqlite", bulkhead_sqlite::rights)];
+const PROCESSES: &[Process] =
+    &[("front", Rights::front), ("sqlite", bulkhead_sqlite::rights), ("upstream", upstream)];
+
+/// The rights of the FairCom and REST workers, for a port on which the probe has nothing.
+fn upstream() -> Rights {
+    let tls = bulkhead_upstream::Tls { ca_file: None, verify: true };
+    bulkhead_upstream::Upstream::new("http://localhost:1", &tls, &[]).unwrap().rights(&[])
+}
 
 fn main() -> ExitCode {
     if let [_, flag, process, abi, attempt, folder, port, sibling] =
@@ -83,6 +90,13 @@ fn probe(process: &str, abi: &str, attempt: &str, targets: &Targets) -> ExitCode
         }
         let confinement = sandbox.enter(&rights()).unwrap();
         assert!(abi != "2" || confinement.landlock_abi <= Some(2));
+        // A gap that the process reports is no surprise.
+        if attempt == "connect by TCP"
+            && confinement.rights.iter().any(|right| right.contains("ANY TCP port"))
+        {
+            assert!(confinement.landlock_abi < Some(4));
+            return BLOCKED.into();
+        }
     }
     let (_, attempt) = ATTEMPTS.iter().find(|(name, _)| *name == attempt).unwrap();
     if attempt(targets) { ExitCode::SUCCESS } else { BLOCKED.into() }

@@ -6,6 +6,7 @@ mod support;
 
 mod commands;
 mod configuration;
+mod faircom;
 mod gate;
 mod mcp;
 mod processes;

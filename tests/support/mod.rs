@@ -3,20 +3,25 @@
 // Each of the two programs that include this uses a part of it.
 #![allow(dead_code, unused_imports)]
 
+mod certificate;
 mod daemon;
+pub mod faircom;
 mod http;
 mod process;
 mod session;
 mod site;
+mod stub;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use certificate::Certificate;
 pub use daemon::Daemon;
 pub use http::{Http, HttpReply};
 pub use process::{Process, Running, free_port};
 pub use session::{Session, request, unwrap_result, with};
 pub use site::{AUDIT_LOG, Output, Site};
+pub use stub::{Answer, Asked, Stub};
 
 pub const TOKEN: &str = "test-token";
 /// Far longer than anything should take. It turns a hang into a failure, and times nothing.

@@ -6,7 +6,7 @@ use tracing::Level;
 
 use super::target::Origin;
 use super::token;
-use crate::config::{Config, Document, Overrides};
+use crate::config::{Config, Document, Overrides, variables};
 use crate::policy::digest_of;
 use crate::supervisor;
 
@@ -45,6 +45,7 @@ impl Serve {
 }
 
 pub fn admit(document: &mut Document, token: &str) {
-    let caller = json!({ "token_sha256": hex::encode(digest_of(token)), "role": "default" });
-    document.tree.insert("callers".to_owned(), json!({ "token": caller }));
+    let role = if document.tree.contains_key("roles") { variables::ROLE } else { "default" };
+    let callers = document.tree.entry("callers").or_insert(json!({}));
+    callers["token"] = json!({ "token_sha256": hex::encode(digest_of(token)), "role": role });
 }

@@ -30,6 +30,11 @@ impl Origin {
     }
 
     pub fn document(&self) -> Result<Document> {
+        if !self.is_given()
+            && let Some(document) = Document::from_environment()?
+        {
+            return Ok(document);
+        }
         match (&self.config, &self.sqlite) {
             (Some(file), _) => Ok(Document::load(file)?),
             (None, Some(database)) => {

@@ -8,12 +8,14 @@ use bulkhead_ipc::{Object, Rejection, suggest};
 use serde_json::Value;
 use toml::de::DeTable;
 
-use super::ConfigError;
+use super::{ConfigError, Overrides, Transport, variables};
 
 #[derive(Clone, Default)]
 pub struct Document {
     pub tree: Object,
     files: Vec<File>,
+    /// From variables, for the options that the command line leaves out.
+    defaults: Overrides,
 }
 
 #[derive(Clone)]
@@ -57,7 +59,32 @@ impl Document {
 
     /// A configuration that comes from the command line or the environment.
     pub fn from_tree(tree: Value) -> Self {
-        Self { tree: tree.as_object().cloned().unwrap_or_default(), files: Vec::new() }
+        Self { tree: tree.as_object().cloned().unwrap_or_default(), ..Self::default() }
+    }
+
+    /// The configuration that the variables of a replaced server give, if any are set.
+    pub fn from_environment() -> Result<Option<Self>, ConfigError> {
+        let Some(mut document) = variables::tree()?.map(Self::from_tree) else { return Ok(None) };
+        let options = document.tree.shift_remove("serve").unwrap_or_default();
+        document.defaults = Overrides::from_variables(&options).map_err(ConfigError)?;
+        Ok(Some(document))
+    }
+
+    /// An address that is merely set does not ask for HTTP.
+    pub fn with_defaults(&self, given: &Overrides) -> Overrides {
+        let transport = given
+            .transport
+            .or(given.asks_for_http().then_some(Transport::Http))
+            .or(self.defaults.transport);
+        let defaults =
+            if transport.is_some() { self.defaults.clone() } else { Overrides::default() };
+        let Overrides { host, port, path, .. } = given.clone();
+        Overrides {
+            transport,
+            host: host.or(defaults.host),
+            port: port.or(defaults.port),
+            path: path.or(defaults.path),
+        }
     }
 
     pub fn is_from_file(&self) -> bool {

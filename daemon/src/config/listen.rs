@@ -14,6 +14,7 @@ const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHO
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Transport {
     Stdio,
+    #[value(aliases = ["auto", "streamable-http"])]
     Http,
 }
 
@@ -34,6 +35,20 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    pub(super) fn from_variables(options: &serde_json::Value) -> Result<Self, String> {
+        let transport =
+            options["transport"].as_str().map(|name| clap::ValueEnum::from_str(name, true));
+        let port = options
+            .get("port")
+            .map(|port| u16::deserialize(port).map_err(|_| format!("{port} is not a port")));
+        Ok(Self {
+            transport: transport.transpose()?,
+            host: options["host"].as_str().map(parse_host).transpose()?,
+            port: port.transpose()?,
+            path: options["path"].as_str().map(String::from),
+        })
+    }
+
     pub fn asks_for_http(&self) -> bool {
         match self.transport {
             Some(transport) => transport != Transport::Stdio,
@@ -99,14 +114,16 @@ impl Listen {
         if let Some(address) = address.filter(|address| !address.ip().is_loopback())
             && !table.behind_tls_proxy
         {
-            return Err(Rejection::new(
-                "listen.http",
-                format!(
-                    "{address} is not on loopback, so tokens would cross the network in the clear. \
-                     Use 127.0.0.1, or set `behind_tls_proxy = true` under [listen] if a proxy \
-                     provides TLS"
-                ),
-            ));
+            let setting = if document.is_from_file() {
+                "`behind_tls_proxy = true` under [listen]"
+            } else {
+                "BULKHEAD_BEHIND_TLS_PROXY=true"
+            };
+            let message = format!(
+                "{address} is not on loopback, so tokens would cross the network in the clear. \
+                 Use 127.0.0.1, or set {setting} if a proxy provides TLS"
+            );
+            return Err(Rejection::new("listen.http", message));
         }
 
         let path = overrides.path.clone().or(table.path).unwrap_or("/mcp".to_owned());
@@ -137,17 +154,25 @@ impl Listen {
         self.socket.is_none() && self.address.is_none()
     }
 
-    pub(super) fn check_callers(&self, policy: &Policy) -> Result<(), Rejection> {
+    pub(super) fn check_callers(
+        &self,
+        policy: &Policy,
+        document: &Document,
+    ) -> Result<(), Rejection> {
         let mut subjects = policy.rules.iter().map(|rule| rule.subject);
         if self.address.is_none()
             || subjects.any(|s| matches!(s, Subject::Token(_) | Subject::Anonymous))
         {
             return Ok(());
         }
+        let step = if document.is_from_file() {
+            "Add the table that `bulkhead token` prints"
+        } else {
+            "Set BULKHEAD_TOKEN"
+        };
         Err(Rejection::new(
             "listen.http",
-            "nobody could use HTTP, because no caller has a token. Add the table that \
-             `bulkhead token` prints",
+            format!("nobody could use HTTP, because no caller has a token. {step}"),
         ))
     }
 }

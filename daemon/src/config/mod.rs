@@ -4,7 +4,9 @@ mod callers;
 mod document;
 mod listen;
 mod roles;
+mod secrets;
 mod sources;
+pub mod variables;
 
 use std::path::PathBuf;
 
@@ -87,6 +89,7 @@ impl Config {
 
     fn check(document: Document, overrides: &Overrides) -> Result<Self, Rejection> {
         let tables: Tables = Rejection::parse(&document.tree)?;
+        let overrides = &document.with_defaults(overrides);
         let user = tables.user.map(|name| callers::find_user("user", &name)).transpose()?;
         let own_uid = user.as_ref().map_or_else(nix::unistd::geteuid, |user| user.uid);
         within("limits.max_body_bytes", tables.limits.max_body_bytes, 1024..=64 << 20)?;
@@ -96,7 +99,7 @@ impl Config {
         let may_approve =
             tables.listen.socket.is_some() && policy.rules.iter().any(|rule| rule.approver);
         let listen = Listen::new(tables.listen, overrides, &document, socket_is_shared)?;
-        listen.check_callers(&policy)?;
+        listen.check_callers(&policy, &document)?;
         let sources = each("sources", &tables.sources, |name, table| {
             let source = Source::new(name, table, &document)?;
             if source.settings.writes == Writes::Approve && !may_approve {

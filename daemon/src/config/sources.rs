@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk};
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigError, Document, is_plain_name, keyword, within};
+use super::{ConfigError, Document, is_plain_name, keyword, secrets, within};
 
 const COMMON_KEYS: &[&str] = &[
     "kind",
@@ -106,6 +106,8 @@ impl Source {
         };
         let mut own_keys = table.clone();
         own_keys.retain(|key, _| !COMMON_KEYS.contains(&key.as_str()));
+        let folder = document.folder_of(&["sources", name, "kind"]);
+        secrets::resolve(&mut own_keys, &folder);
         Ok(Self {
             settings: SourceSettings {
                 name: name.to_owned(),
@@ -117,7 +119,7 @@ impl Source {
                 bounds,
             },
             path: common.path.map(|path| document.folder_of(&["sources", name, "path"]).join(path)),
-            folder: document.folder_of(&["sources", name, "kind"]),
+            folder,
             own_keys,
         })
     }

@@ -60,6 +60,8 @@ impl Asking<'_> {
             let hint = "Use a listed tool, or ask the administrator.";
             Error::new(Code::Denied, format!("you may not use {}: {why}", entry.name()), hint)
         })?;
+        let aliases = entry.tool.aliases.iter().filter(|(alias, _)| given.contains_key(*alias));
+        let aliases_used = aliases.map(|(alias, name)| (alias.clone(), name.clone())).collect();
         let arguments = arguments::check(entry.name(), &entry.tool, given)?;
         match &entry.target {
             Target::Own(tool) => Ok(tool.answer(self, &arguments).await.to_string()),
@@ -67,6 +69,7 @@ impl Asking<'_> {
                 let call = Call {
                     tool: entry.tool.name.clone(),
                     arguments,
+                    aliases_used,
                     timeout_ms: source.settings.timeout_ms,
                 };
                 match flags {

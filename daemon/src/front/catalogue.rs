@@ -19,6 +19,7 @@ const LONGEST_NAME: usize = 64;
 pub struct Catalogue {
     entries: Vec<Entry>,
     by_name: HashMap<String, usize>,
+    by_unlisted_name: HashMap<String, usize>,
 }
 
 pub struct Entry {
@@ -68,12 +69,21 @@ impl Catalogue {
                  another prefix."
             ));
         }
+        if let Target::Worker { source, .. } = &entry.target {
+            for unlisted in &entry.tool.unlisted_names {
+                self.by_unlisted_name
+                    .insert(format!("{}{unlisted}", source.settings.prefix), self.entries.len());
+            }
+        }
         self.entries.push(entry);
         Ok(())
     }
 
     pub fn find(&self, name: &str) -> Option<&Entry> {
-        self.by_name.get(name).map(|index| &self.entries[*index])
+        self.by_name
+            .get(name)
+            .or_else(|| self.by_unlisted_name.get(name))
+            .map(|index| &self.entries[*index])
     }
 
     pub fn listed_for<'a>(&'a self, caller: &'a Caller<'_>) -> impl Iterator<Item = &'a Entry> {

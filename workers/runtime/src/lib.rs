@@ -56,6 +56,11 @@ pub trait Worker: Sized + Send + Sync + 'static {
     ) -> impl Future<Output = Result<String, Error>> + Send {
         std::future::ready(Err(no_such_write(&commit.call)))
     }
+
+    /// The last thing that it does, once the front has gone.
+    fn close(&self, _stop: Stop) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
 }
 
 fn no_such_write(call: &Call) -> Error {

@@ -58,6 +58,8 @@ pub(crate) async fn serve<W: Worker>(
     server.running.values().for_each(|(_, stop)| stop.cancel());
     let parting = async { while server.tasks.join_next().await.is_some() {} };
     let _ = tokio::time::timeout(PARTING_TIME, parting).await;
+    let stop = Stop::after(PARTING_TIME);
+    let _ = stop.limit(server.worker.close(stop.clone())).await;
     outcome
 }
 

@@ -26,6 +26,10 @@ impl Stop {
         self.cancelled.is_cancelled() || Instant::now() >= self.deadline
     }
 
+    pub fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     /// Runs `work` until this fires.
     pub async fn limit<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         let work =

@@ -15,7 +15,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 pub use peer::Peer;
 pub use privilege::drop_privileges;
-pub use rights::{HeldFiles, Rights};
+pub use rights::{HeldFiles, Network, Rights};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,7 +74,7 @@ impl Sandbox {
             seccomp: prctl::get_no_new_privs().is_err(),
             no_new_privs,
             capabilities,
-            rights: rights.in_words(),
+            rights: rights.in_words(landlock_abi),
         })
     }
 }

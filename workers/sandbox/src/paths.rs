@@ -1,8 +1,8 @@
-//! Landlock: everything that the kernel can refuse is refused.
+//! Landlock: of all that the kernel can refuse, only the stated paths and ports are allowed.
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, LandlockStatus, Ruleset, RulesetAttr, RulesetError,
-    RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, LandlockStatus, NetPort, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 
 use crate::Rights;
@@ -16,15 +16,23 @@ pub(crate) fn restrict(rights: &Rights, abi: ABI) -> Result<Option<u8>, RulesetE
     }
 }
 
-fn restrict_at(_rights: &Rights, abi: ABI) -> Result<Option<u8>, RulesetError> {
+fn restrict_at(rights: &Rights, abi: ABI) -> Result<Option<u8>, RulesetError> {
+    let ports = rights.tcp_ports().filter(|_| abi >= ABI::V4);
     let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
-    if abi >= ABI::V4 {
+    if ports.is_some() {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
     if abi >= ABI::V6 {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    let status = ruleset.create()?.restrict_self()?;
+    let ports = ports
+        .into_iter()
+        .flatten()
+        .map(|port| Ok::<_, RulesetError>(NetPort::new(port, AccessNet::ConnectTcp)));
+    // A path that does not exist gets no rule.
+    let status = (ruleset.create()?.add_rules(ports)?)
+        .add_rules(path_beneath_rules(rights.readable(), AccessFs::ReadFile | AccessFs::ReadDir))?
+        .restrict_self()?;
     Ok(match status.landlock {
         LandlockStatus::Available { effective_abi, .. }
             if status.ruleset != RulesetStatus::NotEnforced =>

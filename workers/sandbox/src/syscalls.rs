@@ -4,7 +4,7 @@
 //! Absent on purpose, because old Landlock ABIs let them harm a file or a process of the same uid:
 //! `truncate`, `chmod`, `chown`, the xattr calls, `prlimit`, `kill`, `ptrace` and io_uring.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use libc::*;
 use seccompiler::{
@@ -33,7 +33,6 @@ const OWN_FACTS: &[c_long] = &[SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, 
 
 const TIME: &[c_long] = &[SYS_clock_gettime, SYS_gettimeofday, SYS_clock_nanosleep, SYS_nanosleep];
 
-/// None of these can name a new peer on a connected stream socket, the only kind that is held.
 const HELD_SOCKETS: &[c_long] = &[
     SYS_read,
     SYS_readv,
@@ -41,8 +40,6 @@ const HELD_SOCKETS: &[c_long] = &[
     SYS_writev,
     SYS_recvfrom,
     SYS_recvmsg,
-    SYS_sendto,
-    SYS_sendmsg,
     SYS_shutdown,
     SYS_close,
 ];
@@ -58,14 +55,22 @@ const EVENT_LOOP: &[c_long] = &[
 
 const LISTENERS: &[c_long] = &[SYS_accept4, SYS_getsockopt];
 
-const DATABASE: &[c_long] = &[
+const CONNECTIONS: &[c_long] =
+    &[SYS_connect, SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername];
+
+const RESOLVER: &[c_long] = &[
+    SYS_ppoll,
+    #[cfg(target_arch = "x86_64")]
+    SYS_poll,
+    SYS_uname,
+];
+
+const WRITING_FILES: &[c_long] = &[SYS_pwrite64, SYS_ftruncate, SYS_fsync, SYS_fdatasync];
+
+const READING_FILES: &[c_long] = &[
     SYS_pread64,
-    SYS_pwrite64,
     SYS_lseek,
-    SYS_ftruncate,
-    SYS_fsync,
-    SYS_fdatasync,
-    // SQLite learns from these whether a journal exists and whether the file has moved.
+    // No Landlock ABI limits these, so any path's metadata can be seen.
     SYS_fstat,
     SYS_newfstatat,
     SYS_statx,
@@ -106,10 +111,30 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
     list.when(SYS_prctl, &[is(0, PR_SET_NAME)])?;
     // For `abort`.
     list.when(SYS_tgkill, &[is(0, std::process::id() as c_int)])?;
-    // No F_SETFL, which clears O_APPEND, and no F_SETOWN or F_SETSIG, which signal others.
+    // No F_SETFL here, which clears O_APPEND, and never F_SETOWN or F_SETSIG, which signal others.
     list.commands(SYS_fcntl, &[F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC])?;
     list.commands(SYS_ioctl, &[FIONBIO as c_int])?;
 
+    // Fast Open would connect without Landlock seeing the port.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        list.when(call, &[bits(flags, MSG_FASTOPEN, 0)])?;
+    }
+
+    if !rights.read.is_empty() || rights.resolves_names() {
+        list.always(READING_FILES);
+        list.always(&[SYS_getdents64]);
+        list.when(SYS_openat, &[bits(2, O_ACCMODE | O_TRUNC | O_CREAT, O_RDONLY)])?;
+    }
+    if rights.network.is_some() {
+        list.always(CONNECTIONS);
+        list.when(SYS_fcntl, &[is(1, F_SETFL), bits(2, O_ASYNC, 0)])?;
+        list.sockets(SOCK_STREAM, IPPROTO_TCP)?;
+    }
+    if rights.resolves_names() {
+        list.always(RESOLVER);
+        list.sockets(SOCK_DGRAM, IPPROTO_UDP)?;
+        list.commands(SYS_ioctl, &[FIONREAD as c_int])?;
+    }
     if rights.accept {
         list.always(LISTENERS);
         list.when(SYS_setsockopt, &[is(1, IPPROTO_TCP), is(2, TCP_NODELAY)])?;
@@ -118,7 +143,8 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
         HeldFiles::None => {}
         HeldFiles::AppendOnly => list.always(&[SYS_fdatasync, SYS_lseek]),
         HeldFiles::Database => {
-            list.always(DATABASE);
+            list.always(READING_FILES);
+            list.always(WRITING_FILES);
             list.commands(SYS_fcntl, &[F_GETLK, F_SETLK, F_OFD_GETLK, F_OFD_SETLK])?;
         }
     }
@@ -156,7 +182,25 @@ impl AllowList {
             SeccompCondition::new(test.argument, SeccompCmpArgLen::Dword, comparison, value)
         });
         let rule = SeccompRule::new(conditions.collect::<Result<_, _>>()?)?;
-        self.0.entry(call).or_default().push(rule);
+        match self.0.entry(call) {
+            Entry::Vacant(new) => drop(new.insert(vec![rule])),
+            // No rules means always.
+            Entry::Occupied(known) if known.get().is_empty() => {}
+            Entry::Occupied(mut known) => known.get_mut().push(rule),
+        }
+        Ok(())
+    }
+
+    /// Names the protocol, because Landlock does not take MPTCP or SCTP for TCP.
+    fn sockets(&mut self, kind: c_int, protocol: c_int) -> Result<(), BackendError> {
+        for (family, protocol) in
+            [(AF_INET, 0), (AF_INET, protocol), (AF_INET6, 0), (AF_INET6, protocol)]
+        {
+            self.when(
+                SYS_socket,
+                &[is(0, family), bits(1, !(SOCK_NONBLOCK | SOCK_CLOEXEC), kind), is(2, protocol)],
+            )?;
+        }
         Ok(())
     }
 

@@ -111,7 +111,8 @@ pub async fn pass(
         Claim::Fresh(ticket) => write.commit_detached(Some(ticket)).await,
         Claim::Repeat(mut first) => {
             let first = first.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
-            match first.unwrap_or_else(|| Err(outcome_unknown("the first commit was lost"))) {
+            match first.unwrap_or_else(|| Err(Error::outcome_unknown("the first commit was lost")))
+            {
                 Ok(text) => Ok(with_keys(text, object! { "replayed": true })),
                 Err(error) => Err(error.with("replayed", true)),
             }
@@ -213,7 +214,7 @@ impl Write {
             }
             outcome
         });
-        task.await.unwrap_or_else(|_| Err(outcome_unknown("the commit's task panicked")))
+        task.await.unwrap_or_else(|_| Err(Error::outcome_unknown("the commit's task panicked")))
     }
 
     async fn commit(&self, ticket: Option<&plans::Ticket>) -> Outcome {
@@ -230,9 +231,9 @@ impl Write {
         let name = &self.source.settings.name;
         let outcome = match self.source.ask(commit, self.source.timeout()).await {
             Err(failure @ (Failure::Full | Failure::Closed)) => Err(failure.to_error(name)),
-            Err(failure) => Err(outcome_unknown(&failure.to_error(name).message)),
+            Err(failure) => Err(Error::outcome_unknown(&failure.to_error(name).message)),
             Ok(Reply::Error(error)) if error.code == Code::Internal => {
-                Err(outcome_unknown(&error.message))
+                Err(Error::outcome_unknown(&error.message))
             }
             Ok(reply @ Reply::Error(_)) => self.source.within_cap(reply),
             // The change was made, however long the worker's account of it.
@@ -286,12 +287,4 @@ fn with_keys(text: String, keys: Object) -> String {
     let trimmed = text.trim();
     fields.extend((!known.is_empty()).then(|| trimmed[1..trimmed.len() - 1].to_owned()));
     format!("{{{}}}", fields.join(","))
-}
-
-fn outcome_unknown(why: &str) -> Error {
-    Error::new(
-        Code::OutcomeUnknown,
-        format!("the write may or may not have been made: {why}"),
-        "Read the data to see which, before you send it again.",
-    )
 }

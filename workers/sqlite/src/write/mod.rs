@@ -117,10 +117,6 @@ pub fn commit(
         Ok(()) => Ok(Value::Object(report).to_string()),
         // The transaction is still open, and is rolled back.
         Err(fault) if !session.connection.is_autocommit() => Err(fault),
-        Err(fault) => Err(Fault::Final(Error::new(
-            Code::OutcomeUnknown,
-            format!("COMMIT failed: {}", fault.into_error().message),
-            "Read the data to see whether the change was made, before you send it again.",
-        ))),
+        Err(fault) => Err(Error::outcome_unknown(&fault.into_error().message).into()),
     }
 }

@@ -1,0 +1,47 @@
+//! Replaces each `KEY.file`, `KEY.env` and `KEY.credential` in a source's table with its secret.
+
+use std::path::{Path, PathBuf};
+
+use bulkhead_ipc::{Object, Secret};
+use serde_json::{Value, json};
+
+/// A secret that cannot be had is no error here. Its source starts, and says what to set.
+pub fn resolve(table: &mut Object, folder: &Path) {
+    for (key, value) in table {
+        let Value::Object(inner) = value else { continue };
+        let reference = inner.iter().next().filter(|_| inner.len() == 1);
+        match reference.and_then(|(from, name)| fetch(from, name.as_str()?, folder)) {
+            Some(found) => {
+                *value = json!(
+                    found
+                        .map_or_else(|why| Secret::Missing(format!("{key}: {why}")), Secret::Value)
+                )
+            }
+            None => resolve(inner, folder),
+        }
+    }
+}
+
+fn fetch(from: &str, name: &str, folder: &Path) -> Option<Result<String, String>> {
+    let read = |path: PathBuf| {
+        std::fs::read_to_string(&path)
+            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+    };
+    let found = match from {
+        "file" => read(folder.join(name)),
+        "env" => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
+        "credential" => match std::env::var_os("CREDENTIALS_DIRECTORY") {
+            Some(credentials) => read(Path::new(&credentials).join(name)),
+            None => Err(format!(
+                "systemd gave no credentials; add LoadCredential={name}:FILE to the unit"
+            )),
+        },
+        _ => return None,
+    };
+    // Editors add these. Spaces may be part of a password.
+    let secret = found
+        .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned());
+    Some(secret.and_then(|secret| {
+        if secret.is_empty() { Err(format!("{name} is empty")) } else { Ok(secret) }
+    }))
+}

@@ -1,0 +1,119 @@
+//! With no file, the variables of the servers that Bulkhead replaces give the configuration.
+
+use bulkhead_ipc::Object;
+use serde_json::{Value, json};
+
+use super::{ConfigError, keyword};
+
+/// The role of every caller of such a configuration.
+pub const ROLE: &str = "environment";
+
+#[derive(Clone, Copy)]
+enum Form {
+    Text,
+    Number,
+    Flag,
+    /// Separated by commas.
+    List,
+    Secret,
+}
+
+struct Server {
+    /// Any of these selects it.
+    selected_by: &'static [&'static str],
+    /// TOML, which the variables add to.
+    base: &'static str,
+    /// A variable, the dotted key that it sets, and its form. `serve.*` are that command's options.
+    variables: &'static [(&'static str, &'static str, Form)],
+    /// What no single variable says.
+    finish: fn(&mut Value),
+}
+
+const SERVERS: &[Server] = &[Server {
+    selected_by: &["FAIRCOM_API_BASE_URL"],
+    base: "[sources.faircom]\nkind = 'faircom'\nprefix = ''",
+    variables: &[
+        ("FAIRCOM_API_BASE_URL", "sources.faircom.base_url", Form::Text),
+        ("FAIRCOM_API_TOKEN", "sources.faircom.token", Form::Secret),
+        ("FAIRCOM_API_USERNAME", "sources.faircom.username", Form::Text),
+        ("FAIRCOM_API_PASSWORD", "sources.faircom.password", Form::Secret),
+        ("FAIRCOM_API_TIMEOUT_SECONDS", "sources.faircom.timeout_seconds", Form::Number),
+        ("FAIRCOM_TLS_VERIFY", "sources.faircom.tls_verify", Form::Flag),
+        ("FAIRCOM_SQL_ALLOWLIST", "sources.faircom.sql_allowlist", Form::List),
+        ("FAIRCOM_SQL_DENYLIST", "sources.faircom.sql_denylist", Form::List),
+        ("FAIRCOM_POLICY_PRESET", "roles.environment.preset", Form::Text),
+        ("FAIRCOM_TOOL_GROUP_ALLOWLIST", "roles.environment.groups", Form::List),
+        ("FAIRCOM_HTTP_HOST", "serve.host", Form::Text),
+        ("FAIRCOM_HTTP_PORT", "serve.port", Form::Number),
+        ("BULKHEAD_ALLOW_DANGEROUS", "sources.faircom.dangerous", Form::Flag),
+    ],
+    finish: |tree| {
+        // The role decides which writes; without one that was asked for, there are none.
+        let role = &tree["roles"][ROLE];
+        let names_writes = |groups: &Vec<Value>| {
+            groups.iter().any(|group| {
+                ["write", "connector"].contains(&keyword(group.as_str().unwrap_or("")).as_str())
+            })
+        };
+        if role["groups"].as_array().map_or(role["preset"].is_string(), names_writes) {
+            tree["sources"]["faircom"]["writes"] = json!("confirm");
+        }
+    },
+}];
+
+const FOR_ALL: &[(&str, &str, Form)] = &[
+    ("BULKHEAD_BEHIND_TLS_PROXY", "listen.behind_tls_proxy", Form::Flag),
+    ("BULKHEAD_ALLOWED_HOSTS", "listen.allowed_hosts", Form::List),
+];
+
+/// `None` if no server's variables are set.
+pub fn tree() -> Result<Option<Value>, ConfigError> {
+    let is_selected =
+        |server: &&Server| server.selected_by.iter().any(|name| value_of(name).is_some());
+    let server = match Vec::from_iter(SERVERS.iter().filter(is_selected))[..] {
+        [] => return Ok(None),
+        [server] => server,
+        [one, other, ..] => {
+            let (one, other) = (one.selected_by[0], other.selected_by[0]);
+            return Err(ConfigError(format!(
+                "both {one} and {other} or their kin are set. Unset one, or use a configuration file."
+            )));
+        }
+    };
+    let mut tree: Value =
+        toml::from_str(server.base).map_err(|cause| ConfigError(cause.to_string()))?;
+    for (name, key, form) in server.variables.iter().chain(FOR_ALL) {
+        if let Some(text) = value_of(name) {
+            *key.split('.').fold(&mut tree, |table, part| &mut table[part]) =
+                form.read(name, text.trim())?;
+        }
+    }
+    (server.finish)(&mut tree);
+    let role = &mut tree["roles"][ROLE];
+    if role.as_object().is_none_or(Object::is_empty) {
+        role["preset"] = json!("default");
+    }
+    tree["callers"]["stdio"] = json!({ "stdio": true, "role": ROLE });
+    Ok(Some(tree))
+}
+
+fn value_of(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.trim().is_empty())
+}
+
+impl Form {
+    fn read(self, name: &str, text: &str) -> Result<Value, ConfigError> {
+        let refusal = |wanted| ConfigError(format!("{name} is {text:?}, which is not {wanted}"));
+        Ok(match self {
+            Self::Text => json!(text),
+            Self::Secret => json!({ "env": name }),
+            Self::List => text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
+            Self::Number => Value::Number(text.parse().map_err(|_| refusal("a number"))?),
+            Self::Flag => match keyword(text).as_str() {
+                "1" | "true" | "yes" | "on" => json!(true),
+                "0" | "false" | "no" | "off" => json!(false),
+                _ => return Err(refusal("true or false")),
+            },
+        })
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    bulkhead_worker::run::<bulkhead_faircom::FairCom>()
+}

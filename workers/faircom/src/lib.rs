@@ -1,0 +1,182 @@
+//! The worker for one FairCom server, through its JSON Action API.
+
+#![forbid(unsafe_code)]
+
+mod actions;
+mod api;
+mod sql;
+mod tables;
+mod tools;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bulkhead_ipc::{
+    Bounds, Call, Channel, Commit, Error, Object, Preview, Rejection, Secret, Setup, Tool, object,
+};
+use bulkhead_sandbox::Rights;
+use bulkhead_sql::{KindList, StatementLists};
+use bulkhead_upstream::{Tls, Upstream};
+use bulkhead_worker::{Stop, Worker};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::actions::Action;
+use crate::api::{Api, Credentials};
+use crate::sql::SqlRules;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    base_url: String,
+    username: Option<String>,
+    password: Option<Secret>,
+    token: Option<Secret>,
+    database: Option<String>,
+    ca_file: Option<PathBuf>,
+    tls_verify: Option<bool>,
+    allow_statements: Option<KindList>,
+    #[serde(default)]
+    deny_statements: KindList,
+    #[serde(default)]
+    sql_allowlist: Vec<String>,
+    #[serde(default)]
+    sql_denylist: Vec<String>,
+}
+
+pub struct FairCom {
+    api: Api,
+    rules: SqlRules,
+    bounds: Bounds,
+    database: Option<String>,
+}
+
+/// What one call has to hand.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    source: &'a FairCom,
+    call: &'a Call,
+    stop: &'a Stop,
+}
+
+impl Worker for FairCom {
+    fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
+        let settings: Settings = Rejection::parse(&setup.settings)?;
+        let tls = Tls {
+            ca_file: settings.ca_file.map(|file| setup.folder.join(file)),
+            verify: settings.tls_verify.unwrap_or(true),
+        };
+        let credentials = match (settings.token, settings.username, settings.password) {
+            (Some(token), ..) => Credentials::Token(token),
+            (None, Some(username), Some(password)) => Credentials::Password(username, password),
+            _ => return Err(Rejection::new("", "set `token`, or `username` and `password`")),
+        };
+        let kinds =
+            StatementLists { allow: settings.allow_statements, deny: settings.deny_statements };
+        Ok(Self {
+            api: Api::new(Upstream::new(&settings.base_url, &tls, &[])?, credentials),
+            rules: SqlRules::new(kinds, &settings.sql_allowlist, &settings.sql_denylist)?,
+            bounds: setup.bounds,
+            database: settings.database,
+        })
+    }
+
+    fn rights(&self) -> Rights {
+        self.api.upstream.rights(&[])
+    }
+
+    fn tools(&self) -> Vec<Tool> {
+        tools::all()
+    }
+
+    fn notes(&self) -> Object {
+        object! {
+            "row_limits": "Write SELECT SKIP 10 TOP 25 …. FIRST n becomes TOP n. There is no LIMIT, OFFSET or FETCH.",
+            "parameters": "Write ? for each value, and give the values in params.",
+            "mqtt": "MQTT is not a connector service. Bind a topic to a table with configure_topic.",
+            "connector_input_profiles": ["modbus"],
+            "connector_output_profiles": ["modbus"],
+        }
+    }
+
+    async fn probe(&self, stop: Stop) -> Result<(), Error> {
+        self.api.read("admin", "pingSession", &Object::new(), &stop).await.map(drop)
+    }
+
+    async fn call(&self, call: Call, stop: Stop) -> Result<String, Error> {
+        let job = Job { source: self, call: &call, stop: &stop };
+        let result = match call.tool.as_str() {
+            "sql_query" => return sql::query(job).await,
+            "sql_query_page" => return sql::query_page(job).await,
+            "list_tables" => tables::list(job).await?,
+            "describe_table" => tables::describe(job).await?,
+            "list_table_columns" => tables::columns(job).await?,
+            "list_table_indexes" => tables::indexes(job).await?,
+            "describe_connector_schema" => actions::describe_schema(job)?,
+            "validate_connector_payloads" => actions::validate_payloads(job).await?,
+            name => Action::named(name)?.read(job).await?,
+        };
+        Ok(job.finish(result))
+    }
+
+    async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+        let job = Job { source: self, call: &call, stop: &stop };
+        match call.tool.as_str() {
+            "sql_execute" => sql::preview(job).await,
+            name => Action::named(name)?.preview(job).await,
+        }
+    }
+
+    async fn commit(&self, commit: Commit, stop: Stop) -> Result<String, Error> {
+        let job = Job { source: self, call: &commit.call, stop: &stop };
+        let mut result = match commit.call.tool.as_str() {
+            "sql_execute" => sql::commit(job, &commit).await?,
+            name => Action::named(name)?.commit(job, commit.max_risk).await?,
+        };
+        result.extend(object! { "dry_run_applied": false, "confirm_write_required": true, "mutation_applied": true });
+        Ok(job.finish(result))
+    }
+
+    async fn close(&self, stop: Stop) {
+        self.api.log_out(&stop).await;
+    }
+}
+
+impl Job<'_> {
+    fn text(&self, argument: &str) -> Option<&str> {
+        self.call.arguments.get(argument)?.as_str()
+    }
+
+    fn number(&self, argument: &str) -> Option<usize> {
+        self.call.arguments.get(argument)?.as_u64().map(|number| number as usize)
+    }
+
+    async fn read(&self, api: &str, action: &str, params: &Object) -> Result<Object, Error> {
+        self.source.api.read(api, action, params, self.stop).await
+    }
+
+    /// `params`, with the source's database unless they name another.
+    fn in_database(&self, mut params: Object) -> Object {
+        if let Some(database) = &self.source.database {
+            params.entry("databaseName").or_insert(json!(database));
+        }
+        params
+    }
+
+    /// Tells a caller who used an alias what the argument is called.
+    fn compatibility(&self) -> Object {
+        let renamed =
+            self.call.aliases_used.iter().map(|(from, to)| json!({ "from": from, "to": to }));
+        match self.call.aliases_used.is_empty() {
+            true => Object::new(),
+            false => {
+                object! { "compatibility": { "tool_name": self.call.tool, "normalized_args": Value::from_iter(renamed) } }
+            }
+        }
+    }
+
+    fn finish(&self, mut result: Object) -> String {
+        result.extend(self.compatibility());
+        Value::Object(result).to_string()
+    }
+}

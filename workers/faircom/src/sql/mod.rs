@@ -1,0 +1,11 @@
+//! FairCom's SQL: what a statement is, then reads and writes.
+
+mod execute;
+mod limit;
+mod query;
+mod rules;
+mod statement;
+
+pub use execute::{commit, preview};
+pub use query::{query, query_page};
+pub use rules::SqlRules;
