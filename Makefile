@@ -4,7 +4,7 @@ export PATH := $(BULKHEAD_TOOLS)/bin:$(PATH)
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh')
 SUITE = cargo test --locked --workspace --test suite -- --ignored
 
-.PHONY: build demo test test-outside test-data test-root lint bench
+.PHONY: build demo test test-outside test-data test-root test-farm farm lint bench bench-farm
 
 build:
 	cargo build --locked --release
@@ -29,6 +29,16 @@ test-root:
 	tests/outside/install system
 	$(SUITE) ::root::
 
+# As root, on a real board farm in namespaces of its own.
+test-farm:
+	tests/outside/install farm
+	cargo test --locked --workspace --no-run
+	tests/farm/run $(SUITE) ::farm::
+
+farm: build
+	tests/outside/install farm
+	tests/farm/run
+
 lint:
 	tests/outside/install lint
 	cargo fmt --all --check
@@ -37,9 +47,14 @@ lint:
 	shellcheck $(SCRIPTS)
 	$(BULKHEAD_TOOLS)/python/bin/ruff check --line-length 100 tests
 	$(BULKHEAD_TOOLS)/python/bin/ruff format --line-length 100 --check tests
-	$(BULKHEAD_TOOLS)/python/bin/mypy --strict tests/outside
+	$(BULKHEAD_TOOLS)/python/bin/mypy --strict tests/outside tests/farm
 
 # ONLY=word runs the parts whose name has that word.
 bench:
 	tests/outside/install bench
 	cargo bench --locked --bench bench -- $(ONLY)
+
+bench-farm:
+	tests/outside/install farm fc-mcp
+	cargo bench --locked --bench bench --no-run
+	tests/farm/run cargo bench --locked --bench bench -- farm

@@ -16,6 +16,8 @@ pub enum ToFront {
     Configure(Box<Settings>),
     /// A worker has started, and the socket to it comes with this. `start` counts from 1.
     Link { id: SourceId, settings: SourceSettings, start: u64 },
+    /// A worker that is a service of its own cannot be reached.
+    Down { id: SourceId, settings: SourceSettings, why: String },
     /// The audit log to append to comes with this, then the files to read its end from.
     Audit(Result<(), String>),
     /// Answer the requests that have been read, then exit.

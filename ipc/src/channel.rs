@@ -18,6 +18,12 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(16));
 /// One thread may send while another receives; two senders need a lock.
 pub struct Channel(UnixStream);
 
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
 impl Channel {
     /// The supervisor's end, and the child's standard input.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {

@@ -24,6 +24,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 const REQUEST: u8 = 0;
 const RESULT: u8 = 1;
 const ERROR: u8 = 2;
+const PROGRESS: u8 = 3;
 
 /// What can be the body of a frame.
 pub trait Body: Sized {
@@ -57,12 +58,17 @@ impl Body for Reply {
                 serde_json::to_writer(out, error)?;
                 Ok(ERROR)
             }
+            Self::Progress(progress) => {
+                serde_json::to_writer(out, progress)?;
+                Ok(PROGRESS)
+            }
         }
     }
 
     fn decode(kind: u8, body: &[u8]) -> io::Result<Self> {
         match kind {
             RESULT => Ok(Self::Result(str::from_utf8(body).map_err(malformed)?.to_owned())),
+            PROGRESS => Ok(Self::Progress(serde_json::from_slice(body)?)),
             ERROR => Ok(Self::Error(serde_json::from_slice(body)?)),
             _ => Err(malformed(format!("a frame of kind {kind} is not a reply"))),
         }

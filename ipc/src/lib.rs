@@ -17,7 +17,7 @@ mod tool;
 
 pub use channel::Channel;
 pub use error::{Code, Error};
-pub use message::{Call, Commit, Confinement, Description, Preview, Reply, Request};
+pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
 pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in};
 pub use setup::{
     Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,

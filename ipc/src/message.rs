@@ -33,6 +33,8 @@ pub struct Call {
     /// Each alias that the caller used, and what it stands for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases_used: Vec<(String, String)>,
+    /// Who asks, such as `uid:1000` or `token:ci`.
+    pub caller: String,
     pub timeout_ms: u64,
 }
 
@@ -79,6 +81,15 @@ pub enum Reply {
     /// JSON text. For a call, the front hands it to the caller without parsing it.
     Result(String),
     Error(Error),
+    /// Any number of these may come before the result or the error.
+    Progress(Progress),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

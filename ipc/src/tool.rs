@@ -52,6 +52,9 @@ pub struct Tool {
     pub description: String,
     pub group: Group,
     pub risk: Risk,
+    /// Has no preview and needs no confirmation, whatever its risk. An `act` never has.
+    #[serde(default)]
+    pub is_unconfirmed: bool,
     /// A JSON Schema of type `object`.
     pub schema: Object,
     /// Other names for arguments, each with the name that it stands for.
@@ -73,6 +76,7 @@ impl Tool {
             description: description.to_owned(),
             group,
             risk,
+            is_unconfirmed: risk == Risk::Act,
             schema: crate::object! { "type": "object", "properties": {}, "additionalProperties": false },
             aliases: BTreeMap::new(),
             second_types: BTreeMap::new(),

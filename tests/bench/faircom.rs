@@ -33,7 +33,7 @@ pub fn overhead() {
         let direct = |n| {
             let (sql, expected) = query(n);
             let body = json!({ "api": "db", "action": "getRecordsUsingSQL", "authToken": "direct", "params": { "sql": sql, "maxRecords": 20_001 } });
-            Exchange { body: body.to_string(), expected }
+            Exchange { body: body.to_string(), expected, allows_more: false }
         };
         let through = |n| {
             let (sql, expected) = query(n);

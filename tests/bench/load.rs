@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::support::{Http, request};
+use crate::support::{Http, Session, request};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 const ROUND: Duration = Duration::from_millis(1500);
@@ -19,12 +19,18 @@ const MAX_CALLS: u64 = 2_000_000;
 pub struct Exchange {
     pub body: String,
     pub expected: Vec<(String, usize)>,
+    /// For servers that send each result twice.
+    pub allows_more: bool,
 }
 
 impl Exchange {
     pub fn call(id: u64, tool: &str, arguments: Value, expected: Vec<(String, usize)>) -> Self {
         let params = json!({ "name": tool, "arguments": arguments });
-        Self { body: request(id, "tools/call", params).to_string(), expected }
+        Self { body: request(id, "tools/call", params).to_string(), expected, allows_more: false }
+    }
+
+    pub fn at_least(self) -> Self {
+        Self { allows_more: true, ..self }
     }
 
     fn check(&self, answer: &[u8]) {
@@ -32,7 +38,7 @@ impl Exchange {
             let found = memmem::find_iter(answer, text).count();
             let start = || String::from_utf8_lossy(&answer[..answer.len().min(600)]);
             assert!(
-                found == *times,
+                found == *times || (self.allows_more && *times > 0 && found > *times),
                 "{text} is there {found} times, not {times}: {}\n{}",
                 self.body,
                 start()
@@ -119,6 +125,21 @@ pub fn over_http(
         .block_on(async { tokio::time::timeout(time + crate::support::PATIENCE, load).await })
         .unwrap();
     Figures::of(times.take(), started.elapsed(), bytes.get())
+}
+
+/// One call at a time.
+pub fn over_stream(session: &mut Session, time: Duration, workload: Workload<'_>) -> Figures {
+    let (started, mut times, mut bytes) = (Instant::now(), Vec::new(), 0);
+    while started.elapsed() < time && (times.len() as u64) < MAX_CALLS {
+        let exchange = workload(next_serial());
+        let sent = Instant::now();
+        session.send(&exchange.body);
+        let answer = session.receive_line().unwrap();
+        times.push(sent.elapsed());
+        exchange.check(answer.as_bytes());
+        bytes += answer.len();
+    }
+    Figures::of(times, started.elapsed(), bytes)
 }
 
 async fn read_reply(stream: &mut BufReader<TcpStream>, body: &mut Vec<u8>) {

@@ -5,17 +5,19 @@
 mod support;
 
 mod faircom;
+mod lab;
 mod load;
 mod sqlite;
 
 type Part = (&'static str, fn());
 
-const PARTS: &[Part] = &[("sqlite-http", sqlite::over_http), ("faircom", faircom::overhead)];
+const PARTS: &[Part] =
+    &[("sqlite-http", sqlite::over_http), ("faircom", faircom::overhead), ("farm", lab::status)];
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
     for (name, run) in PARTS {
-        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+        if (wanted.is_empty() && *name != "farm") || wanted.iter().any(|word| name.contains(word)) {
             println!("\n## {name}\n");
             run();
         }

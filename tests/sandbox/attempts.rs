@@ -59,7 +59,7 @@ pub fn is_granted(process: &str, attempt: &str) -> bool {
     // Only the front holds a log. A journal is truncated, and a socket made non-blocking.
     matches!(
         (process, attempt),
-        ("sqlite", "ftruncate a held file") | ("upstream", "clear O_APPEND")
+        ("sqlite", "ftruncate a held file") | ("sqlite" | "upstream", "clear O_APPEND")
     )
 }
 

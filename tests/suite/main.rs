@@ -1,4 +1,4 @@
-//! Drives the real executables. Tests in a module named `outside`, `data` or `root` need more than
+//! Drives the real executables. Tests in a module named `outside`, `data`, `root` or `farm` need more than
 //! a compiler, and run through the make target of that name.
 
 #[path = "../support/mod.rs"]
@@ -8,6 +8,7 @@ mod commands;
 mod configuration;
 mod faircom;
 mod gate;
+mod lab;
 mod mcp;
 mod processes;
 mod sqlite;

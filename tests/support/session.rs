@@ -100,7 +100,12 @@ impl Session {
     /// The next answer, or `None` if the server has closed the stream.
     pub fn try_receive(&mut self) -> Option<Value> {
         loop {
-            let message: Value = serde_json::from_str(&self.receive_line()?).unwrap();
+            let line = self.receive_line()?;
+            // fc-mcp, a peer in the benchmark, prints this on standard output.
+            if line.starts_with("Loaded ") {
+                continue;
+            }
+            let message: Value = serde_json::from_str(&line).unwrap();
             if message.get("method").is_none() {
                 return Some(message);
             }

@@ -1,6 +1,6 @@
 //! A small blocking MCP client, for the commands that people type.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, IsTerminal, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -71,6 +71,9 @@ impl Client {
                 return Err(self.explain_silence());
             }
             let mut message: Value = serde_json::from_str(&line)?;
+            if std::io::stderr().is_terminal() {
+                show_progress(&message["params"]);
+            }
             if let Some(why) = message["error"]["message"].as_str() {
                 bail!(printable(why));
             }
@@ -93,6 +96,18 @@ impl Drop for Client {
     fn drop(&mut self) {
         let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Write);
         let _ = self.private_instance.as_mut().map(Child::wait);
+    }
+}
+
+/// Draws a bar over the last one, or for any other message just wipes that.
+fn show_progress(notice: &Value) {
+    const WIDTH: usize = 30;
+    eprint!("\r\x1b[K");
+    if let Some(done) = notice["progress"].as_f64() {
+        let filled =
+            (done / notice["total"].as_f64().unwrap_or(f64::INFINITY) * WIDTH as f64) as usize;
+        let message = printable(notice["message"].as_str().unwrap_or_default());
+        eprint!("[{:WIDTH$}] {message:.45}", "#".repeat(filled.min(WIDTH)));
     }
 }
 

@@ -65,7 +65,8 @@ impl Call {
                 bail!("{key} is given twice; give it once");
             }
         }
-        let params = json!({ "name": self.tool, "arguments": arguments });
+        let params =
+            json!({ "name": self.tool, "arguments": arguments, "_meta": { "progressToken": 1 } });
         let result = Client::open(&self.target)?.request("tools/call", params)?;
         let has_failed = result["isError"] == true;
         for block in items(&result["content"]) {

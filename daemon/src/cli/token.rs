@@ -47,6 +47,7 @@ pub fn generate() -> Result<String> {
 
 pub fn from_environment() -> Option<String> {
     std::env::var(VARIABLE)
+        .or_else(|_| std::env::var("FC_MCP_AUTH_TOKEN"))
         .ok()
         .map(|token| token.trim().to_owned())
         .filter(|token| !token.is_empty())

@@ -10,6 +10,7 @@ use super::{ConfigError, Document, is_plain_name, keyword, secrets, within};
 const COMMON_KEYS: &[&str] = &[
     "kind",
     "path",
+    "socket",
     "prefix",
     "writes",
     "dangerous",
@@ -22,6 +23,7 @@ const COMMON_KEYS: &[&str] = &[
 struct Common {
     kind: String,
     path: Option<PathBuf>,
+    socket: Option<PathBuf>,
     prefix: Option<String>,
     #[serde(default)]
     writes: Keyword<Writes>,
@@ -37,6 +39,8 @@ pub struct Source {
     pub settings: SourceSettings,
     /// The file that the supervisor opens for the worker.
     pub path: Option<PathBuf>,
+    /// Where a worker listens that is a root service of its own.
+    pub socket: Option<PathBuf>,
     pub folder: PathBuf,
     pub own_keys: Object,
 }
@@ -106,6 +110,12 @@ impl Source {
         };
         let mut own_keys = table.clone();
         own_keys.retain(|key, _| !COMMON_KEYS.contains(&key.as_str()));
+        if let Some(key) = own_keys.keys().next().filter(|_| common.socket.is_some()) {
+            return Err(Rejection::new(
+                key,
+                "a worker behind `socket` has its own configuration; set this there",
+            ));
+        }
         let folder = document.folder_of(&["sources", name, "kind"]);
         secrets::resolve(&mut own_keys, &folder);
         Ok(Self {
@@ -119,6 +129,7 @@ impl Source {
                 bounds,
             },
             path: common.path.map(|path| document.folder_of(&["sources", name, "path"]).join(path)),
+            socket: common.socket.map(|path| folder.join(path)),
             folder,
             own_keys,
         })

@@ -16,6 +16,8 @@ enum Form {
     /// Separated by commas.
     List,
     Secret,
+    /// With `~` and `$NAME` expanded, and from the current folder.
+    Path,
 }
 
 struct Server {
@@ -29,37 +31,61 @@ struct Server {
     finish: fn(&mut Value),
 }
 
-const SERVERS: &[Server] = &[Server {
-    selected_by: &["FAIRCOM_API_BASE_URL"],
-    base: "[sources.faircom]\nkind = 'faircom'\nprefix = ''",
-    variables: &[
-        ("FAIRCOM_API_BASE_URL", "sources.faircom.base_url", Form::Text),
-        ("FAIRCOM_API_TOKEN", "sources.faircom.token", Form::Secret),
-        ("FAIRCOM_API_USERNAME", "sources.faircom.username", Form::Text),
-        ("FAIRCOM_API_PASSWORD", "sources.faircom.password", Form::Secret),
-        ("FAIRCOM_API_TIMEOUT_SECONDS", "sources.faircom.timeout_seconds", Form::Number),
-        ("FAIRCOM_TLS_VERIFY", "sources.faircom.tls_verify", Form::Flag),
-        ("FAIRCOM_SQL_ALLOWLIST", "sources.faircom.sql_allowlist", Form::List),
-        ("FAIRCOM_SQL_DENYLIST", "sources.faircom.sql_denylist", Form::List),
-        ("FAIRCOM_POLICY_PRESET", "roles.environment.preset", Form::Text),
-        ("FAIRCOM_TOOL_GROUP_ALLOWLIST", "roles.environment.groups", Form::List),
-        ("FAIRCOM_HTTP_HOST", "serve.host", Form::Text),
-        ("FAIRCOM_HTTP_PORT", "serve.port", Form::Number),
-        ("BULKHEAD_ALLOW_DANGEROUS", "sources.faircom.dangerous", Form::Flag),
-    ],
-    finish: |tree| {
-        // The role decides which writes; without one that was asked for, there are none.
-        let role = &tree["roles"][ROLE];
-        let names_writes = |groups: &Vec<Value>| {
-            groups.iter().any(|group| {
-                ["write", "connector"].contains(&keyword(group.as_str().unwrap_or("")).as_str())
-            })
-        };
-        if role["groups"].as_array().map_or(role["preset"].is_string(), names_writes) {
-            tree["sources"]["faircom"]["writes"] = json!("confirm");
-        }
+const SERVERS: &[Server] = &[
+    Server {
+        selected_by: &["FAIRCOM_API_BASE_URL"],
+        base: "[sources.faircom]\nkind = 'faircom'\nprefix = ''",
+        variables: &[
+            ("FAIRCOM_API_BASE_URL", "sources.faircom.base_url", Form::Text),
+            ("FAIRCOM_API_TOKEN", "sources.faircom.token", Form::Secret),
+            ("FAIRCOM_API_USERNAME", "sources.faircom.username", Form::Text),
+            ("FAIRCOM_API_PASSWORD", "sources.faircom.password", Form::Secret),
+            ("FAIRCOM_API_TIMEOUT_SECONDS", "sources.faircom.timeout_seconds", Form::Number),
+            ("FAIRCOM_TLS_VERIFY", "sources.faircom.tls_verify", Form::Flag),
+            ("FAIRCOM_SQL_ALLOWLIST", "sources.faircom.sql_allowlist", Form::List),
+            ("FAIRCOM_SQL_DENYLIST", "sources.faircom.sql_denylist", Form::List),
+            ("FAIRCOM_POLICY_PRESET", "roles.environment.preset", Form::Text),
+            ("FAIRCOM_TOOL_GROUP_ALLOWLIST", "roles.environment.groups", Form::List),
+            ("FAIRCOM_HTTP_HOST", "serve.host", Form::Text),
+            ("FAIRCOM_HTTP_PORT", "serve.port", Form::Number),
+            ("BULKHEAD_ALLOW_DANGEROUS", "sources.faircom.dangerous", Form::Flag),
+        ],
+        finish: |tree| {
+            // The role decides which writes; without one that was asked for, there are none.
+            let role = &tree["roles"][ROLE];
+            let names_writes = |groups: &Vec<Value>| {
+                groups.iter().any(|group| {
+                    ["write", "connector"].contains(&keyword(group.as_str().unwrap_or("")).as_str())
+                })
+            };
+            if role["groups"].as_array().map_or(role["preset"].is_string(), names_writes) {
+                tree["sources"]["faircom"]["writes"] = json!("confirm");
+            }
+        },
     },
-}];
+    Server {
+        selected_by: &["FC_SERVER", "LG_COORDINATOR"],
+        base: "[sources.lab]\nkind = 'lab'\nprefix = ''\nwrites = 'confirm'\ntimeout_seconds = 60",
+        variables: &[
+            ("FC_SERVER", "sources.lab.fc_server", Form::Text),
+            ("LG_COORDINATOR", "sources.lab.lg_coordinator", Form::Text),
+            ("PATH", "sources.lab.search_path", Form::Text),
+            ("BOARDS_CONFIG", "sources.lab.boards_config", Form::Path),
+            ("FC_MCP_WORKDIR", "sources.lab.work_folder", Form::Path),
+            ("SSH_AUTH_SOCK", "sources.lab.ssh_agent", Form::Text),
+            ("PREDEPLOY_KNOWLEDGE_URL", "sources.lab.board_list_url", Form::Text),
+            ("FC_MCP_TRANSPORT", "serve.transport", Form::Text),
+            ("FC_MCP_HOST", "serve.host", Form::Text),
+            ("FC_MCP_PORT", "serve.port", Form::Number),
+            ("FC_MCP_PATH", "serve.path", Form::Text),
+            ("BULKHEAD_ALLOW_DANGEROUS", "sources.lab.dangerous", Form::Flag),
+        ],
+        finish: |tree| {
+            tree["sources"]["lab"]["state_folder"] =
+                json!(super::default_audit_path().map(|log| log.with_file_name("lab")))
+        },
+    },
+];
 
 const FOR_ALL: &[(&str, &str, Form)] = &[
     ("BULKHEAD_BEHIND_TLS_PROXY", "listen.behind_tls_proxy", Form::Flag),
@@ -107,6 +133,19 @@ impl Form {
         Ok(match self {
             Self::Text => json!(text),
             Self::Secret => json!({ "env": name }),
+            Self::Path => {
+                let path = shellexpand::full_with_context(
+                    text,
+                    || value_of("HOME"),
+                    |name| std::env::var(name).map(Some),
+                )
+                .ok()
+                .and_then(|path| std::path::absolute(&*path).ok());
+                json!(
+                    path.ok_or_else(|| refusal("a path whose variables are set"))?
+                        .to_string_lossy()
+                )
+            }
             Self::List => text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
             Self::Number => Value::Number(text.parse().map_err(|_| refusal("a number"))?),
             Self::Flag => match keyword(text).as_str() {

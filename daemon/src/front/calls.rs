@@ -7,6 +7,7 @@ use std::time::Instant;
 use bulkhead_ipc::{Call, Code, Error, Object, Request, object, suggest};
 
 use super::catalogue::{Entry, Target};
+use super::link::Interest;
 use super::{Current, Front, arguments, gate};
 use crate::audit;
 use crate::policy::Caller;
@@ -34,6 +35,7 @@ pub struct Asking<'a> {
     pub entry: &'a Entry,
     pub request_id: String,
     pub started: Instant,
+    pub interest: Interest,
 }
 
 impl Asking<'_> {
@@ -70,10 +72,15 @@ impl Asking<'_> {
                     tool: entry.tool.name.clone(),
                     arguments,
                     aliases_used,
+                    caller: self.caller.identity.clone(),
                     timeout_ms: source.settings.timeout_ms,
                 };
                 match flags {
-                    None => source.read(Request::Call(call), source.timeout()).await,
+                    None => {
+                        source
+                            .read(Request::Call(call), source.timeout(), self.interest.clone())
+                            .await
+                    }
                     Some(flags) => gate::pass(self, source, flags, call).await,
                 }
             }

@@ -32,6 +32,10 @@ const READ_TIME: Duration = Duration::from_secs(30);
 
 type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 
+/// Marks a request whose answer cannot be an event stream, and so has no progress.
+#[derive(Clone)]
+pub struct JsonOnly;
+
 struct Refusal(StatusCode, ErrorData);
 
 impl Refusal {
@@ -105,7 +109,7 @@ impl Server {
             self.front.denials.record(&self.front.audit, record);
         })?;
         parts.extensions.insert(credential);
-        widen_accept(&mut parts.headers);
+        widen_accept(&mut parts);
 
         let body = read_body(body, settings.limits.max_body_bytes).await?;
         match jsonrpc::split_batch(&body)
@@ -113,12 +117,13 @@ impl Server {
         {
             None => Ok(self.mcp.handle(Request::from_parts(parts, Full::new(body))).await),
             Some(items) => {
-                Ok(self.batch(&parts, items.into_iter().map(|item| body.slice_ref(item))).await)
+                Ok(self.batch(parts, items.into_iter().map(|item| body.slice_ref(item))).await)
             }
         }
     }
 
-    async fn batch(&self, parts: &Parts, items: impl Iterator<Item = Bytes>) -> Response {
+    async fn batch(&self, mut parts: Parts, items: impl Iterator<Item = Bytes>) -> Response {
+        parts.extensions.insert(JsonOnly);
         let answers = items.map(|item| async {
             let response =
                 self.mcp.handle(Request::from_parts(parts.clone(), Full::new(item))).await;
@@ -181,16 +186,21 @@ fn authenticate(headers: &HeaderMap, policy: &Policy) -> Result<Credential, Refu
 }
 
 /// rmcp insists that a client accept event streams too, although the answer is JSON.
-fn widen_accept(headers: &mut HeaderMap) {
-    let takes_json = headers.get(header::ACCEPT).is_none_or(|accept| {
-        let accept = accept.to_str().unwrap_or_default().to_lowercase();
-        ["application/json", "application/*", "*/*"].iter().any(|kind| accept.contains(kind))
-    });
-    if takes_json {
-        headers.insert(
+fn widen_accept(parts: &mut Parts) {
+    let accept = parts
+        .headers
+        .get(header::ACCEPT)
+        .map_or("*/*", |accept| accept.to_str().unwrap_or_default())
+        .to_lowercase();
+    let takes_json =
+        ["application/json", "application/*", "*/*"].iter().any(|kind| accept.contains(kind));
+    if takes_json && !(accept.contains("text/event-stream") && accept.contains("application/json"))
+    {
+        parts.headers.insert(
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
+        parts.extensions.insert(JsonOnly);
     }
 }
 

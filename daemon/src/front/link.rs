@@ -1,13 +1,14 @@
 //! The socket to one worker process: many requests in flight, and no trust in the replies.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Code, Error, Reply, Request, frame};
+use bulkhead_ipc::{Code, Error, Progress, Reply, Request, frame};
 use parking_lot::Mutex;
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
 
 const MAX_IN_FLIGHT: usize = 512;
 /// How long a worker may take to answer after a deadline or a cancellation.
@@ -30,8 +31,19 @@ struct Pending {
 }
 
 struct Waiter {
-    answer: oneshot::Sender<Result<Reply, Failure>>,
+    answer: oneshot::Sender<Result<Outcome, Failure>>,
+    progress: Option<watch::Sender<Progress>>,
     due: Instant,
+}
+
+pub type Outcome = Result<String, Error>;
+
+/// A caller's line to its request while that runs.
+#[derive(Clone, Default)]
+pub struct Interest {
+    pub progress: Option<watch::Sender<Progress>>,
+    /// Asks the worker to stop, and still waits for its answer.
+    pub withdrawn: Option<CancellationToken>,
 }
 
 /// Why a request got no reply.
@@ -77,8 +89,13 @@ impl Link {
     }
 
     /// Dropping the future cancels the request.
-    pub async fn ask(&self, request: Request, timeout: Duration) -> Result<Reply, Failure> {
-        let (answer, answered) = oneshot::channel();
+    pub async fn ask(
+        &self,
+        request: Request,
+        timeout: Duration,
+        interest: Interest,
+    ) -> Result<Outcome, Failure> {
+        let (answer, mut answered) = oneshot::channel();
         let id = {
             let mut pending = self.pending.lock();
             if pending.is_closed {
@@ -91,10 +108,23 @@ impl Link {
                 return Err(Failure::Full);
             }
             pending.last_id = id;
-            pending.waiters.insert(id, Waiter { answer, due: Instant::now() + timeout + GRACE });
+            pending.waiters.insert(
+                id,
+                Waiter {
+                    answer,
+                    progress: interest.progress,
+                    due: Instant::now() + timeout + GRACE,
+                },
+            );
             id
         };
-        let _cancel_if_dropped = Canceller { link: self, id };
+        let canceller = Canceller { link: self, id };
+        if let Some(withdrawn) = interest.withdrawn {
+            match withdrawn.run_until_cancelled(&mut answered).await {
+                Some(answer) => return answer.unwrap_or(Err(Failure::Lost)),
+                None => drop(canceller),
+            }
+        }
         answered.await.unwrap_or(Err(Failure::Lost))
     }
 
@@ -113,7 +143,7 @@ impl Link {
         let mut pending = self.pending.lock();
         pending.is_closed = true;
         let now = Instant::now();
-        for (_, Waiter { answer, due }) in pending.waiters.drain() {
+        for (_, Waiter { answer, due, .. }) in pending.waiters.drain() {
             let _ = answer.send(Err(if due <= now { Failure::Overdue } else { Failure::Lost }));
         }
         ending
@@ -128,7 +158,6 @@ impl Link {
         let (mut silent_ticks, mut awaits_pong) = (0, false);
         loop {
             tokio::select! {
-                biased;
                 frame = replies.next() => {
                     silent_ticks = 0;
                     match frame {
@@ -155,9 +184,18 @@ impl Link {
     }
 
     fn deliver(&self, id: u64, reply: Reply) -> Result<(), String> {
-        let waiter = self.pending.lock().waiters.remove(&id);
-        // The caller may have cancelled.
-        let _ = waiter.ok_or("answered a request that nobody made")?.answer.send(Ok(reply));
+        let mut pending = self.pending.lock();
+        let Entry::Occupied(waiter) = pending.waiters.entry(id) else {
+            return Err("answered a request that nobody made".to_owned());
+        };
+        // The caller may have gone.
+        match reply {
+            Reply::Result(text) => drop(waiter.remove().answer.send(Ok(Ok(text)))),
+            Reply::Error(error) => drop(waiter.remove().answer.send(Ok(Err(error)))),
+            Reply::Progress(progress) => {
+                drop(waiter.get().progress.as_ref().map(|latest| latest.send(progress)))
+            }
+        }
         Ok(())
     }
 }

@@ -3,20 +3,25 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use bulkhead_ipc::Progress;
 use hyper::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
     CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::calls::Asking;
 use super::gate::approvals;
+use super::http::JsonOnly;
+use super::link::Interest;
 use super::{Current, Front, status};
 use crate::policy::{Caller, Credential};
+use crate::text::clipped;
 
 const INSTRUCTIONS: &str = "Each result is one block of JSON. A result that was cut has \
     \"truncated\":true and says how to get the rest. A failure has error.code, error.message, and \
@@ -54,6 +59,34 @@ impl Handler {
     }
 }
 
+/// Where the worker's progress goes, if the client asked for it and can take it.
+fn forward_progress(context: &Context) -> Option<watch::Sender<Progress>> {
+    let token = context.meta.get_progress_token()?;
+    if context
+        .extensions
+        .get::<Parts>()
+        .is_some_and(|parts| parts.extensions.get::<JsonOnly>().is_some())
+    {
+        return None;
+    }
+    let (sender, mut latest) = watch::channel(Progress::default());
+    let peer = context.peer.clone();
+    tokio::spawn(async move {
+        let mut last = f64::NEG_INFINITY;
+        while latest.changed().await.is_ok() {
+            let Progress { done, total, message } = latest.borrow_and_update().clone();
+            // MCP requires it to rise.
+            if done > last {
+                let mut notice = ProgressNotificationParam::new(token.clone(), done);
+                (notice.total, notice.message, last) =
+                    (total, message.map(|text| clipped(&text, 500)), done);
+                let _ = peer.notify_progress(notice).await;
+            }
+        }
+    });
+    Some(sender)
+}
+
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -85,6 +118,7 @@ impl ServerHandler for Handler {
         let entry = current.entry(&caller, &request.name);
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
         let (front, request_id) = (&self.front, self.front.next_request_id());
+        let interest = Interest { progress: forward_progress(&context), withdrawn: None };
         let asking = Asking {
             front,
             current: &current,
@@ -92,6 +126,7 @@ impl ServerHandler for Handler {
             entry,
             request_id,
             started: Instant::now(),
+            interest,
         };
         let call = asking.call(request.arguments.unwrap_or_default());
         let result = match context.ct.run_until_cancelled(call).await {

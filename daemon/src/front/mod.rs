@@ -160,6 +160,9 @@ impl Front {
                 (ToFront::Link { id, settings, start }, Some(socket)) => {
                     tokio::spawn(self.source(id, settings).attach(self.clone(), socket, start));
                 }
+                (ToFront::Down { id, settings, why }, _) => {
+                    self.source(id, settings).note_down(why)
+                }
                 (ToFront::Drain, _) => self.draining.cancel(),
                 (ToFront::Start { .. } | ToFront::Link { .. } | ToFront::Audit(_), _) => {
                     warn!("ignoring a faulty order")

@@ -4,12 +4,12 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Description, Error, Reply, Request};
+use bulkhead_ipc::{Code, Description, Error, Request};
 use tokio::sync::watch;
 use tracing::warn;
 
 use super::Front;
-use super::link::{Failure, Link};
+use super::link::{Failure, Interest, Link, Outcome};
 use crate::config::SourceSettings;
 use crate::control::{FromFront, SourceId};
 use crate::text::{clipped, printable};
@@ -32,6 +32,7 @@ struct State {
     /// The latest, which outlives its worker so that the tools stay listed.
     description: Option<Arc<Description>>,
     start: u64,
+    why_down: Option<String>,
 }
 
 impl Source {
@@ -44,7 +45,11 @@ impl Source {
     }
 
     pub async fn described(&self) {
-        let _ = self.state.subscribe().wait_for(|state| state.description.is_some()).await;
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| state.description.is_some() || state.why_down.is_some())
+            .await;
     }
 
     pub fn restarts(&self) -> u64 {
@@ -56,7 +61,12 @@ impl Source {
     }
 
     /// Sends a request to the worker, waiting a moment for one if need be.
-    pub async fn ask(&self, request: Request, timeout: Duration) -> Result<Reply, Failure> {
+    pub async fn ask(
+        &self,
+        request: Request,
+        timeout: Duration,
+        interest: Interest,
+    ) -> Result<Outcome, Failure> {
         let link = self.state.borrow().link.clone();
         let link = match link {
             Some(link) => link,
@@ -67,25 +77,44 @@ impl Source {
                 linked.ok().and_then(|state| state.ok()?.link.clone()).ok_or(Failure::Closed)?
             }
         };
-        link.ask(request, timeout).await
+        link.ask(request, timeout, interest).await
     }
 
     /// For a request that changes nothing, so that a lost one is simply a failed one.
-    pub async fn read(&self, request: Request, timeout: Duration) -> Result<String, Error> {
-        let reply = self.ask(request, timeout).await;
-        self.within_cap(reply.map_err(|failure| failure.to_error(&self.settings.name))?)
+    pub async fn read(
+        &self,
+        request: Request,
+        timeout: Duration,
+        interest: Interest,
+    ) -> Result<String, Error> {
+        let reply = self.ask(request, timeout, interest).await;
+        self.within_cap(reply.map_err(|failure| self.explain(failure))?)
     }
 
-    pub fn within_cap(&self, reply: Reply) -> Result<String, Error> {
+    pub fn explain(&self, failure: Failure) -> Error {
+        let mut error = failure.to_error(&self.settings.name);
+        if let Some(why) =
+            self.state.borrow().why_down.as_ref().filter(|_| failure == Failure::Closed)
+        {
+            error.message = format!("{}: {why}", error.message);
+        }
+        error
+    }
+
+    pub fn note_down(&self, why: String) {
+        self.state.send_modify(|state| state.why_down = Some(why));
+    }
+
+    pub fn within_cap(&self, reply: Outcome) -> Result<String, Error> {
         let cap = self.settings.bounds.max_result_bytes;
         match reply {
-            Reply::Result(text) if text.len() <= cap => Ok(text),
-            Reply::Result(text) => Err(Error::new(
+            Ok(text) if text.len() <= cap => Ok(text),
+            Ok(text) => Err(Error::new(
                 Code::TooLarge,
                 format!("the result has {} bytes, and max_result_bytes is {cap}", text.len()),
                 "Ask for less, or have the administrator raise max_result_bytes.",
             )),
-            Reply::Error(mut error) => {
+            Err(mut error) => {
                 error.message = clipped(&error.message, cap / 4);
                 error.hint = clipped(&error.hint, cap / 4);
                 if error.to_result().to_string().len() > cap {
@@ -98,7 +127,7 @@ impl Source {
 
     pub async fn probe(&self) -> Result<(), Error> {
         let timeout_ms = PROBE_TIME.as_millis() as u64;
-        self.read(Request::Probe { timeout_ms }, PROBE_TIME).await.map(drop)
+        self.read(Request::Probe { timeout_ms }, PROBE_TIME, Interest::default()).await.map(drop)
     }
 
     /// Serves through a new worker's socket until that worker ends.
@@ -134,15 +163,19 @@ impl Source {
         link: &Arc<Link>,
         start: u64,
     ) -> Result<(), String> {
-        let description = match link.ask(Request::Describe, DESCRIPTION_TIME).await {
-            Ok(Reply::Result(text)) => {
-                serde_json::from_str(&text).map_err(|cause| cause.to_string())
-            }
-            Ok(Reply::Error(error)) => Err(error.message),
-            Err(failure) => Err(format!("{failure:?}")),
-        };
+        let description =
+            match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await {
+                Ok(Ok(text)) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
+                Ok(Err(error)) => Err(error.message),
+                Err(failure) => Err(format!("{failure:?}")),
+            };
         let description = description.map_err(|why| format!("did not describe itself: {why}"))?;
-        let state = State { link: Some(link.clone()), description: Some(description), start };
+        let state = State {
+            link: Some(link.clone()),
+            description: Some(description),
+            start,
+            why_down: None,
+        };
         self.state.send_replace(state);
         front.refresh(self.id);
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_ipc::{Channel, Rejection, Setup, Verdict};
+use bulkhead_sandbox::Peer;
 use parking_lot::{Condvar, Mutex};
 use tracing::warn;
 
@@ -28,6 +29,12 @@ pub struct Keeper {
     pub id: SourceId,
     shared: Arc<Shared>,
     thread: JoinHandle<()>,
+}
+
+pub enum Place {
+    Program(PathBuf),
+    /// The socket of a root service.
+    Service(PathBuf),
 }
 
 struct Shared {
@@ -68,7 +75,7 @@ impl FirstVerdict {
 impl Keeper {
     pub fn start(
         source: &Source,
-        program: PathBuf,
+        place: Place,
         config: &Config,
         front: &Arc<FrontProcess>,
     ) -> (Self, FirstVerdict) {
@@ -92,7 +99,7 @@ impl Keeper {
             id,
             shared: shared.clone(),
             front: front.clone(),
-            program,
+            place,
             setup,
             first_verdict: Some(first_verdict),
         };
@@ -103,14 +110,24 @@ impl Keeper {
         )
     }
 
+    /// Its link to the front is not the supervisor's to watch, so it has to be told when that ends.
+    pub fn is_service(&self) -> bool {
+        self.shared.source.socket.is_some()
+    }
+
     pub fn for_front(&self) -> (SourceId, SourceSettings) {
         (self.id, self.shared.source.settings.clone())
     }
 
-    /// Does nothing if that worker has been replaced already.
-    pub fn restart(&self, start: u64) {
-        if let Some((_, channel)) =
-            self.shared.state.lock().running.as_ref().filter(|(n, _)| *n == start)
+    /// Ends the worker with this number, unless it has been replaced already, or with `None` any.
+    pub fn restart(&self, start: Option<u64>) {
+        if let Some((_, channel)) = self
+            .shared
+            .state
+            .lock()
+            .running
+            .as_ref()
+            .filter(|(n, _)| start.is_none_or(|start| *n == start))
         {
             channel.close();
         }
@@ -138,7 +155,7 @@ struct Duty {
     id: SourceId,
     shared: Arc<Shared>,
     front: Arc<FrontProcess>,
-    program: PathBuf,
+    place: Place,
     setup: Setup,
     first_verdict: Option<Sender<io::Result<Verdict>>>,
 }
@@ -147,7 +164,10 @@ impl Duty {
     fn keep_running(mut self) {
         let mut backoff = Backoff::new();
         for start in 1.. {
-            let ending = self.run_worker(start);
+            let ending = match &self.place {
+                Place::Program(program) => self.run_worker(&program.clone(), start),
+                Place::Service(socket) => self.use_service(&socket.clone(), start),
+            };
             let mut state = self.shared.state.lock();
             state.running = None;
             self.shared.changed.notify_all();
@@ -178,20 +198,45 @@ impl Duty {
         }
     }
 
-    fn run_worker(&mut self, start: u64) -> io::Result<ExitStatus> {
-        let (child, channel) =
-            children::start_worker(&self.program, &self.shared.source.settings.name)?;
-        let channel = Arc::new(channel);
-        let mut state = self.shared.state.lock();
-        state.running = Some((start, channel.clone()));
-        let is_wanted = !state.is_retired;
-        drop(state);
+    fn run_worker(&mut self, program: &Path, start: u64) -> io::Result<ExitStatus> {
+        let (child, channel) = children::start_worker(program, &self.shared.source.settings.name)?;
+        let (channel, is_wanted) = self.note_running(channel, start);
 
         // If talk fails, how the worker ended says more than the error does.
         if is_wanted && self.introduce(&channel, start).unwrap_or(false) {
             Broker::new(&self.shared.source).serve(&channel);
         }
         children::end(child)
+    }
+
+    fn note_running(&self, channel: Channel, start: u64) -> (Arc<Channel>, bool) {
+        let (channel, mut state) = (Arc::new(channel), self.shared.state.lock());
+        state.running = Some((start, channel.clone()));
+        (channel, !state.is_retired)
+    }
+
+    /// Links the front to a service, and waits until the front has lost that link.
+    fn use_service(&mut self, socket: &Path, start: u64) -> io::Result<ExitStatus> {
+        // A service that is down stops nothing else.
+        let _ = self.first_verdict.take().map(|first| first.send(Ok(Verdict::Confined)));
+        let (id, settings) = (self.id, self.shared.source.settings.clone());
+        let link = UnixStream::connect(socket).and_then(|link| match Peer::of(&link)?.uid {
+            0 => Ok(link),
+            uid => Err(io::Error::other(format!("it is served by uid {uid}, not by root"))),
+        });
+        let link = link.map_err(|cause| {
+            let why = format!("cannot use {}: {cause}", socket.display());
+            self.front
+                .send(&ToFront::Down { id, settings: settings.clone(), why: why.clone() }, &[]);
+            io::Error::other(why)
+        })?;
+        let (bell, _other_end) = Channel::pair()?;
+        if let (bell, true) = self.note_running(bell, start) {
+            self.front.send(&ToFront::Link { id, settings, start }, &[link.as_fd()]);
+            drop(link);
+            let _ = bell.receive::<()>();
+        }
+        Ok(ExitStatus::default())
     }
 
     /// Gives the worker its settings and, if it confines itself, links it to the front.

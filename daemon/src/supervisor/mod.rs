@@ -23,7 +23,7 @@ use self::children::Backoff;
 pub use self::children::Programs;
 use self::endpoints::Endpoints;
 use self::front_process::FrontProcess;
-use self::keeper::Keeper;
+use self::keeper::{Keeper, Place};
 use crate::audit::LogFiles;
 use crate::audit::files::Slot;
 use crate::config::{Config, ConfigError};
@@ -92,8 +92,13 @@ impl Supervisor {
         let mut verdicts = Vec::new();
         for source in &self.config.sources {
             let explain = |fault| source.explain(fault, &self.config.document);
-            let program = self.programs.worker(&source.settings.kind).map_err(explain)?;
-            let (keeper, verdict) = Keeper::start(source, program, &self.config, &self.front);
+            let place = match &source.socket {
+                Some(socket) => Place::Service(socket.clone()),
+                None => {
+                    Place::Program(self.programs.worker(&source.settings.kind).map_err(explain)?)
+                }
+            };
+            let (keeper, verdict) = Keeper::start(source, place, &self.config, &self.front);
             self.keepers.push(keeper);
             verdicts.push((verdict, explain));
         }
@@ -158,7 +163,7 @@ impl Supervisor {
                     self.keepers
                         .iter()
                         .filter(|keeper| keeper.id == id)
-                        .for_each(|keeper| keeper.restart(start));
+                        .for_each(|keeper| keeper.restart(Some(start)));
                 }
                 Event::FrontEnded(status) if self.config.listen.is_stdio() && status.success() => {
                     return Ok(());
@@ -173,6 +178,10 @@ impl Supervisor {
                     warn!("the front ended with {status}; starting another");
                     std::thread::sleep(backoff.next_pause());
                     self.front.start(&self.programs, &self.endpoints, &self.config)?;
+                    self.keepers
+                        .iter()
+                        .filter(|keeper| keeper.is_service())
+                        .for_each(|keeper| keeper.restart(None));
                     self.configure_front();
                 }
             }
@@ -197,6 +206,10 @@ impl Supervisor {
     fn stop_workers(&mut self) {
         self.keepers.iter().for_each(Keeper::retire);
         self.front.kill();
+        self.keepers
+            .iter()
+            .filter(|keeper| keeper.is_service())
+            .for_each(|keeper| keeper.restart(None));
         let deadline = Instant::now() + WORKERS_PARTING_TIME;
         self.keepers.drain(..).for_each(|keeper| keeper.finish(deadline));
     }

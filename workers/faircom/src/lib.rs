@@ -103,7 +103,7 @@ impl Worker for FairCom {
         self.api.read("admin", "pingSession", &Object::new(), &stop).await.map(drop)
     }
 
-    async fn call(&self, call: Call, stop: Stop) -> Result<String, Error> {
+    async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
         let result = match call.tool.as_str() {
             "sql_query" => return sql::query(job).await,
@@ -127,7 +127,7 @@ impl Worker for FairCom {
         }
     }
 
-    async fn commit(&self, commit: Commit, stop: Stop) -> Result<String, Error> {
+    async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
         let job = Job { source: self, call: &commit.call, stop: &stop };
         let mut result = match commit.call.tool.as_str() {
             "sql_execute" => sql::commit(job, &commit).await?,

@@ -16,6 +16,7 @@ use bulkhead_ipc::{
     Call, Channel, Commit, Description, Error, Object, Preview, Rejection, Setup, Tool, Verdict,
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
+pub use serve::serve;
 pub use stop::Stop;
 
 pub trait Worker: Sized + Send + Sync + 'static {
@@ -32,12 +33,19 @@ pub trait Worker: Sized + Send + Sync + 'static {
         Object::new()
     }
 
+    /// Starts its background tasks, inside the sandbox.
+    fn start(self: &Arc<Self>) {}
+
     /// Tries the source, for `bulkhead check` and `bulkhead status`.
     fn probe(&self, stop: Stop) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Runs a tool and returns its result as JSON text. It must return soon after `stop` fires, and
     /// never block the thread: the front has a worker killed that does either.
-    fn call(&self, call: Call, stop: Stop) -> impl Future<Output = Result<String, Error>> + Send;
+    fn call(
+        self: &Arc<Self>,
+        call: Call,
+        stop: Stop,
+    ) -> impl Future<Output = Result<String, Error>> + Send;
 
     /// Says what a write would do, and changes nothing.
     fn preview(
@@ -50,7 +58,7 @@ pub trait Worker: Sized + Send + Sync + 'static {
 
     /// Makes a change, at most once. The result is a JSON object.
     fn commit(
-        &self,
+        self: &Arc<Self>,
         commit: Commit,
         _stop: Stop,
     ) -> impl Future<Output = Result<String, Error>> + Send {
@@ -102,7 +110,11 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
 
     let description = Description { tools: worker.tools(), notes: worker.notes(), confinement };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve::serve(worker, description, setup.max_risk, link));
+    let outcome = runtime.block_on(async {
+        let worker = Arc::new(worker);
+        worker.start();
+        serve(worker, description, setup.max_risk, link).await
+    });
     runtime.shutdown_background();
     outcome
 }

@@ -18,10 +18,12 @@ const PARTING_TIME: Duration = Duration::from_secs(1);
 /// The front sends fewer at once, unless it has been subverted.
 const MAX_RUNNING: usize = 1024;
 
+const LONGEST_CALL: Duration = Duration::from_secs(86_400);
+
 type Outcome = Result<String, Error>;
 
-pub(crate) async fn serve<W: Worker>(
-    worker: W,
+pub async fn serve<W: Worker>(
+    worker: Arc<W>,
     description: Description,
     max_risk: Risk,
     link: std::os::unix::net::UnixStream,
@@ -33,7 +35,8 @@ pub(crate) async fn serve<W: Worker>(
     tokio::spawn(frame::write_all(outgoing, output));
 
     let mut server = Server {
-        worker: Arc::new(worker),
+        worker,
+        replies: replies.clone(),
         description,
         max_risk,
         tasks: JoinSet::new(),
@@ -67,6 +70,7 @@ struct Server<W> {
     worker: Arc<W>,
     description: Description,
     max_risk: Risk,
+    replies: mpsc::Sender<(u64, Reply)>,
     tasks: JoinSet<Outcome>,
     /// Each task's request id, and the means to stop it.
     running: HashMap<Id, (u64, Stop)>,
@@ -137,7 +141,11 @@ impl<W: Worker> Server<W> {
         if self.running.len() >= MAX_RUNNING {
             return Some(Err(Error::new(Code::Busy, "the worker is full", "Try again shortly.")));
         }
-        let stop = Stop::after(Duration::from_millis(timeout_ms));
+        let stop = Stop::for_request(
+            Duration::from_millis(timeout_ms).min(LONGEST_CALL),
+            id,
+            self.replies.clone(),
+        );
         let task = self.tasks.spawn(work(stop.clone()));
         self.running.insert(task.id(), (id, stop));
         None

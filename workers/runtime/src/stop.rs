@@ -1,8 +1,9 @@
-//! Tells a call when to give up.
+//! Tells a call when to give up, and takes its progress.
 
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::{Code, Error, Progress, Reply};
+use tokio::sync::mpsc::Sender;
 use tokio_util::sync::CancellationToken;
 
 /// Fires at the call's deadline, or when its caller no longer wants the answer.
@@ -11,14 +12,32 @@ pub struct Stop {
     cancelled: CancellationToken,
     allowed: Duration,
     deadline: Instant,
+    /// The request's id, and the way to the front.
+    listener: Option<(u64, Sender<(u64, Reply)>)>,
 }
 
 impl Stop {
     pub fn after(allowed: Duration) -> Self {
-        Self { cancelled: CancellationToken::new(), allowed, deadline: Instant::now() + allowed }
+        Self {
+            cancelled: CancellationToken::new(),
+            allowed,
+            deadline: Instant::now() + allowed,
+            listener: None,
+        }
     }
 
-    pub(crate) fn cancel(&self) {
+    pub(crate) fn for_request(allowed: Duration, id: u64, replies: Sender<(u64, Reply)>) -> Self {
+        Self { listener: Some((id, replies)), ..Self::after(allowed) }
+    }
+
+    /// Dropped if the link is busy.
+    pub fn report(&self, progress: Progress) {
+        if let Some((id, replies)) = &self.listener {
+            let _ = replies.try_send((*id, Reply::Progress(progress)));
+        }
+    }
+
+    pub fn cancel(&self) {
         self.cancelled.cancel();
     }
 

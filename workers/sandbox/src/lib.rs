@@ -6,7 +6,9 @@
 mod paths;
 mod peer;
 mod privilege;
+mod programs;
 mod rights;
+mod syscall_sets;
 mod syscalls;
 
 use bulkhead_ipc::Confinement;
@@ -15,6 +17,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 pub use peer::Peer;
 pub use privilege::drop_privileges;
+pub use programs::Programs;
 pub use rights::{HeldFiles, Network, Rights};
 
 #[derive(Debug, thiserror::Error)]
@@ -45,11 +48,19 @@ pub struct Sandbox {
     pub allow_no_landlock: bool,
     /// The newest Landlock features to ask for. Tests lower it to stand in for older kernels.
     pub abi: ABI,
+    /// Off for a service, and for a process that has children to end when it sees its parent go.
+    pub dies_with_parent: bool,
 }
 
 impl Sandbox {
     pub fn new(allow_no_landlock: bool) -> Self {
-        Self { allow_no_landlock, abi: ABI::V7 }
+        Self { allow_no_landlock, abi: ABI::V7, dies_with_parent: true }
+    }
+
+    /// Limits the paths and ports of the calling thread, and of what it starts, still further.
+    pub fn narrow_thread(rights: &Rights) -> Result<(), Error> {
+        // ABI 5 has no scopes, so the rest of the process can still signal what is started.
+        Ok(paths::restrict(rights, ABI::V5).map(drop)?)
     }
 
     /// Call this before starting a thread: Landlock binds only the caller and its later threads.
@@ -57,7 +68,7 @@ impl Sandbox {
         drop_privileges(None)?;
         privilege::limit_resources()?;
         // After the credentials are final, because a change of them clears it.
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        prctl::set_pdeathsig(self.dies_with_parent.then_some(Signal::SIGKILL))?;
 
         let landlock_abi = paths::restrict(rights, self.abi)?;
         if landlock_abi.is_none() && !self.allow_no_landlock {
@@ -65,7 +76,7 @@ impl Sandbox {
         }
         let capabilities = caps::read(None, caps::CapSet::Permitted)?.len();
         let no_new_privs = prctl::get_no_new_privs()?;
-        syscalls::restrict(rights)?;
+        syscalls::restrict(rights, landlock_abi)?;
         Ok(Confinement {
             pid: std::process::id(),
             uid: nix::unistd::geteuid().as_raw(),

@@ -3,6 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Programs;
+
 const DNS_PORT: u16 = 53;
 const RESOLVER_FILES: [&str; 5] =
     ["/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
@@ -11,6 +13,12 @@ const RESOLVER_FILES: [&str; 5] =
 pub struct Rights {
     /// Files, and folders with all beneath them.
     pub read: Vec<PathBuf>,
+    /// To read, change, create and remove.
+    pub write: Vec<PathBuf>,
+    /// To read, write and control.
+    pub devices: Vec<PathBuf>,
+    /// Needs a folder in `write`, if only for temporary files.
+    pub programs: Option<Programs>,
     pub network: Option<Network>,
     pub held_files: HeldFiles,
     /// Accept connections on the listeners that it holds.
@@ -57,7 +65,8 @@ impl Rights {
         };
         let resolver =
             RESOLVER_FILES.iter().filter(|_| self.resolves_names()).flat_map(std::fs::canonicalize);
-        self.read.iter().cloned().chain(resolver.map(lasting)).collect()
+        let system = self.programs.iter().flat_map(|_| Programs::readable());
+        self.read.iter().cloned().chain(resolver.map(lasting)).chain(system).collect()
     }
 
     /// `None` for any.
@@ -78,15 +87,27 @@ impl Rights {
             HeldFiles::AppendOnly => words.push("append to logs from the supervisor".to_owned()),
             HeldFiles::Database => words.push("use its database, from the supervisor".to_owned()),
         }
+        if let Some(programs) = &self.programs {
+            words.push("run its programs and the system's".to_owned());
+            words.extend(programs.local_sockets.then(|| "use Unix sockets".to_owned()));
+            words.extend(
+                (programs.manages_groups && landlock_abi < Some(6))
+                    .then(|| "signal ANY process of its user, below Landlock ABI 6".to_owned()),
+            );
+        }
         let list = |paths: &[PathBuf]| {
             Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ")
         };
+        for (verb, paths) in [("write", &self.write), ("control", &self.devices)] {
+            words.extend((!paths.is_empty()).then(|| format!("{verb} {}", list(paths))));
+        }
         words.push(match (self.read.is_empty(), self.resolves_names()) {
-            (true, false) => "open no file".to_owned(),
+            (true, false) if self.write.is_empty() => "open no file".to_owned(),
+            (true, false) if landlock_abi.is_some() => "read no other file".to_owned(),
             _ if landlock_abi.is_none() => {
                 "read ANY file of its user, for want of Landlock".to_owned()
             }
-            (true, true) => "read the resolver's files".to_owned(),
+            (true, _) => "read the resolver's files".to_owned(),
             (false, _) => format!("read {}", list(&self.read)),
         });
         words.push(match (&self.network, self.tcp_ports()) {

@@ -12,75 +12,8 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
-use crate::{Error, HeldFiles, Rights};
-
-const MEMORY: &[c_long] = &[SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise];
-
-const THREADS: &[c_long] = &[
-    SYS_futex,
-    SYS_set_robust_list,
-    SYS_rseq,
-    SYS_sched_getaffinity,
-    SYS_sched_yield,
-    SYS_exit,
-    SYS_exit_group,
-];
-
-const OWN_SIGNALS: &[c_long] =
-    &[SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall];
-
-const OWN_FACTS: &[c_long] = &[SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getrandom];
-
-const TIME: &[c_long] = &[SYS_clock_gettime, SYS_gettimeofday, SYS_clock_nanosleep, SYS_nanosleep];
-
-const HELD_SOCKETS: &[c_long] = &[
-    SYS_read,
-    SYS_readv,
-    SYS_write,
-    SYS_writev,
-    SYS_recvfrom,
-    SYS_recvmsg,
-    SYS_shutdown,
-    SYS_close,
-];
-
-const EVENT_LOOP: &[c_long] = &[
-    SYS_epoll_create1,
-    SYS_epoll_ctl,
-    SYS_epoll_pwait,
-    #[cfg(target_arch = "x86_64")]
-    SYS_epoll_wait,
-    SYS_eventfd2,
-];
-
-const LISTENERS: &[c_long] = &[SYS_accept4, SYS_getsockopt];
-
-const CONNECTIONS: &[c_long] =
-    &[SYS_connect, SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername];
-
-const RESOLVER: &[c_long] = &[
-    SYS_ppoll,
-    #[cfg(target_arch = "x86_64")]
-    SYS_poll,
-    SYS_uname,
-];
-
-const WRITING_FILES: &[c_long] = &[SYS_pwrite64, SYS_ftruncate, SYS_fsync, SYS_fdatasync];
-
-const READING_FILES: &[c_long] = &[
-    SYS_pread64,
-    SYS_lseek,
-    // No Landlock ABI limits these, so any path's metadata can be seen.
-    SYS_fstat,
-    SYS_newfstatat,
-    SYS_statx,
-    SYS_faccessat,
-    SYS_readlinkat,
-    #[cfg(target_arch = "x86_64")]
-    SYS_access,
-    #[cfg(target_arch = "x86_64")]
-    SYS_readlink,
-];
+use crate::syscall_sets::*;
+use crate::{Error, HeldFiles, Programs, Rights};
 
 const NEW_NAMESPACES: c_int = CLONE_NEWNS
     | CLONE_NEWCGROUP
@@ -90,9 +23,13 @@ const NEW_NAMESPACES: c_int = CLONE_NEWNS
     | CLONE_NEWPID
     | CLONE_NEWNET;
 
-pub(crate) fn restrict(rights: &Rights) -> Result<(), Error> {
+const TERMINAL_IOCTLS: [Ioctl; 7] =
+    [TCGETS, TCGETS2, TCSETS, TCSETS2, TCFLSH, TIOCGWINSZ, TIOCGPGRP];
+const USB_AND_HID_IOCTL_TYPES: [u8; 2] = *b"UH";
+
+pub(crate) fn restrict(rights: &Rights, landlock_abi: Option<u8>) -> Result<(), Error> {
     let filter = SeccompFilter::new(
-        allow_list(rights)?.0,
+        allow_list(rights, landlock_abi)?.0,
         SeccompAction::Errno(ENOSYS as u32),
         SeccompAction::Allow,
         std::env::consts::ARCH.try_into()?,
@@ -100,7 +37,7 @@ pub(crate) fn restrict(rights: &Rights) -> Result<(), Error> {
     Ok(seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)?)
 }
 
-fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
+fn allow_list(rights: &Rights, landlock_abi: Option<u8>) -> Result<AllowList, BackendError> {
     let mut list = AllowList::default();
     for calls in [MEMORY, THREADS, OWN_SIGNALS, OWN_FACTS, TIME, HELD_SOCKETS, EVENT_LOOP] {
         list.always(calls);
@@ -111,7 +48,17 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
     list.when(SYS_prctl, &[is(0, PR_SET_NAME)])?;
     // For `abort`.
     list.when(SYS_tgkill, &[is(0, std::process::id() as c_int)])?;
-    // No F_SETFL here, which clears O_APPEND, and never F_SETOWN or F_SETSIG, which signal others.
+    // Never F_SETOWN, F_SETSIG or O_ASYNC, which signal others. F_SETFL could clear O_APPEND.
+    if rights.held_files != HeldFiles::AppendOnly {
+        list.when(SYS_fcntl, &[is(1, F_SETFL), bits(2, O_ASYNC, 0)])?;
+    }
+    // A datagram pair could be pointed at any socket.
+    for kind in [SOCK_STREAM, SOCK_SEQPACKET] {
+        list.when(
+            SYS_socketpair,
+            &[is(0, AF_UNIX), bits(1, !(SOCK_NONBLOCK | SOCK_CLOEXEC), kind)],
+        )?;
+    }
     list.commands(SYS_fcntl, &[F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC])?;
     list.commands(SYS_ioctl, &[FIONBIO as c_int])?;
 
@@ -120,14 +67,31 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
         list.when(call, &[bits(flags, MSG_FASTOPEN, 0)])?;
     }
 
-    if !rights.read.is_empty() || rights.resolves_names() {
+    let writes = !rights.write.is_empty() || !rights.devices.is_empty();
+    if !rights.read.is_empty() || rights.resolves_names() || writes {
         list.always(READING_FILES);
         list.always(&[SYS_getdents64]);
         list.when(SYS_openat, &[bits(2, O_ACCMODE | O_TRUNC | O_CREAT, O_RDONLY)])?;
     }
+    if writes {
+        for calls in [WRITING_FILES, CHANGING_FOLDERS, OLDER_FOLDER_CALLS] {
+            list.always(calls);
+        }
+        // Below ABI 3, O_TRUNC is checked only as a part of write access.
+        for access in [O_WRONLY, O_RDWR] {
+            list.when(SYS_openat, &[bits(2, O_ACCMODE, access)])?;
+        }
+        list.when(SYS_openat, &[bits(2, O_ACCMODE | O_TRUNC, O_RDONLY)])?;
+        list.commands(SYS_ioctl, &TERMINAL_IOCTLS.map(|command| command as c_int))?;
+    }
+    if let Some(programs) = &rights.programs {
+        allow_programs(&mut list, programs, landlock_abi >= Some(6))?;
+        for kind in USB_AND_HID_IOCTL_TYPES.iter().filter(|_| !rights.devices.is_empty()) {
+            list.when(SYS_ioctl, &[bits(1, 0xff00, c_int::from(*kind) << 8)])?;
+        }
+    }
     if rights.network.is_some() {
         list.always(CONNECTIONS);
-        list.when(SYS_fcntl, &[is(1, F_SETFL), bits(2, O_ASYNC, 0)])?;
         list.sockets(SOCK_STREAM, IPPROTO_TCP)?;
     }
     if rights.resolves_names() {
@@ -149,6 +113,46 @@ fn allow_list(rights: &Rights) -> Result<AllowList, BackendError> {
         }
     }
     Ok(list)
+}
+
+fn allow_programs(
+    list: &mut AllowList,
+    programs: &Programs,
+    signals_are_scoped: bool,
+) -> Result<(), BackendError> {
+    list.always(PROGRAMS);
+    list.always(OLDER_PROGRAM_CALLS);
+    list.when(SYS_clone, &[bits(0, NEW_NAMESPACES | CLONE_PARENT, 0)])?;
+    list.when(SYS_prlimit64, &[is(0, 0)])?;
+    list.when(SYS_sched_setaffinity, &[is(0, 0)])?;
+    // Only through a descriptor, with no path.
+    list.when_null(SYS_utimensat, 1)?;
+    for option in [PR_GET_NAME, PR_SET_NO_NEW_PRIVS, PR_CAPBSET_READ] {
+        list.when(SYS_prctl, &[is(0, option)])?;
+    }
+    list.commands(
+        SYS_fcntl,
+        &[F_DUPFD, F_GETLK, F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW, F_GETPIPE_SZ],
+    )?;
+    list.commands(SYS_ioctl, &[FIONREAD, FIOCLEX, FIONCLEX].map(|command| command as c_int))?;
+    if programs.manages_groups {
+        list.always(&[SYS_setpgid, SYS_setsid]);
+    }
+    if programs.manages_groups || signals_are_scoped {
+        list.always(&[SYS_kill, SYS_tgkill]);
+    }
+    let own = std::process::id() as c_int;
+    [0, own, -nix::unistd::getpgrp().as_raw()]
+        .into_iter()
+        .try_for_each(|target| list.when(SYS_kill, &[is(0, target)]))?;
+    if programs.local_sockets {
+        list.always(&[SYS_connect, SYS_bind, SYS_listen, SYS_accept4, SYS_accept, SYS_socketpair]);
+        list.when(SYS_socket, &[is(0, AF_UNIX)])?;
+        for protocol in [NETLINK_ROUTE, NETLINK_KOBJECT_UEVENT] {
+            list.when(SYS_socket, &[is(0, AF_NETLINK), is(2, protocol)])?;
+        }
+    }
+    Ok(())
 }
 
 /// A test of some bits in the low half of one argument.
@@ -181,7 +185,18 @@ impl AllowList {
             let value = u64::from(test.value as u32);
             SeccompCondition::new(test.argument, SeccompCmpArgLen::Dword, comparison, value)
         });
-        let rule = SeccompRule::new(conditions.collect::<Result<_, _>>()?)?;
+        self.add(call, conditions.collect::<Result<_, _>>()?)
+    }
+
+    fn when_null(&mut self, call: c_long, argument: u8) -> Result<(), BackendError> {
+        self.add(
+            call,
+            vec![SeccompCondition::new(argument, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, 0)?],
+        )
+    }
+
+    fn add(&mut self, call: c_long, conditions: Vec<SeccompCondition>) -> Result<(), BackendError> {
+        let rule = SeccompRule::new(conditions)?;
         match self.0.entry(call) {
             Entry::Vacant(new) => drop(new.insert(vec![rule])),
             // No rules means always.

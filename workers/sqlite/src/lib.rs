@@ -80,7 +80,7 @@ impl Worker for Sqlite {
         self.database.read(stop, schema::probe).await
     }
 
-    async fn call(&self, call: Call, stop: Stop) -> Result<String, Error> {
+    async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let bounds = self.bounds;
         self.database.read(stop, move |session| tools::read(session, &call, bounds)).await
     }
@@ -94,7 +94,7 @@ impl Worker for Sqlite {
             .await
     }
 
-    async fn commit(&self, commit: Commit, stop: Stop) -> Result<String, Error> {
+    async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
         let (script, bounds) = (write::Script::of(&commit.call)?, self.bounds);
         self.database
             .write(stop, move |session, watch| {

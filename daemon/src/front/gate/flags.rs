@@ -1,6 +1,6 @@
 //! The arguments that the gate adds to every tool that is not a read.
 
-use bulkhead_ipc::{Argument, Object, Risk, Tool};
+use bulkhead_ipc::{Argument, Object, Tool};
 use serde_json::Value;
 
 use crate::text::clipped;
@@ -29,7 +29,7 @@ impl FlagNames {
             true => format!("bulkhead_{name}"),
             false => name.to_owned(),
         };
-        let is_unconfirmed = tool.risk == Risk::Act;
+        let is_unconfirmed = tool.is_unconfirmed;
         let names = Self {
             dry_run: free("dry_run"),
             confirm: free("confirm_write"),

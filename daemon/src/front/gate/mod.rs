@@ -7,16 +7,17 @@ mod plans;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Call, Code, Commit, Error, Object, Preview, Reply, Request, object};
+use bulkhead_ipc::{Call, Code, Commit, Error, Object, Preview, Request, object};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 pub use self::flags::FlagNames;
 use self::flags::Flags;
 pub use self::plans::Plans;
-use self::plans::{APPROVAL_TIME, Approval, Claim, Key, Outcome, PREVIEW_LIFE, Plan};
+use self::plans::{APPROVAL_TIME, Approval, Claim, Key, PREVIEW_LIFE, Plan};
 use super::Front;
 use super::calls::Asking;
-use super::link::Failure;
+use super::link::{Failure, Interest, Outcome};
 use super::source::Source;
 use crate::audit;
 use crate::config::Writes;
@@ -35,6 +36,7 @@ struct Write {
     /// What each of its audit records says.
     facts: Object,
     started: Instant,
+    interest: Interest,
 }
 
 pub async fn pass(
@@ -52,6 +54,13 @@ pub async fn pass(
     };
     let mut facts = asking.facts(&call.arguments, super::calls::ARGUMENT_BYTES_IN_AUDIT);
     facts.extend(reason.iter().map(|reason| ("reason".to_owned(), json!(reason))));
+    // An act is reversible, so unlike a commit it stops when its caller goes.
+    let withdrawn = CancellationToken::new();
+    let _withdraw_if_dropped = withdrawn.clone().drop_guard();
+    let interest = Interest {
+        withdrawn: names.is_unconfirmed().then_some(withdrawn),
+        ..asking.interest.clone()
+    };
     let write = Write {
         front: asking.front.clone(),
         source: source.clone(),
@@ -60,6 +69,7 @@ pub async fn pass(
         reason,
         facts,
         started: asking.started,
+        interest,
     };
 
     let level = source.settings.writes;
@@ -122,8 +132,10 @@ pub async fn pass(
 
 impl Write {
     async fn ask_preview(&self) -> Result<Preview, Error> {
-        let text =
-            self.source.read(Request::Preview(self.call.clone()), self.source.timeout()).await?;
+        let text = self
+            .source
+            .read(Request::Preview(self.call.clone()), self.source.timeout(), Interest::default())
+            .await?;
         let mut preview: Preview = serde_json::from_str(&text).map_err(Error::internal)?;
         let why = preview
             .report
@@ -228,20 +240,22 @@ impl Write {
         let (max_risk, fingerprint) =
             (self.source.settings.max_risk(), ticket.and_then(|ticket| ticket.fingerprint.clone()));
         let commit = Request::Commit(Commit { call: self.call.clone(), max_risk, fingerprint });
-        let name = &self.source.settings.name;
-        let outcome = match self.source.ask(commit, self.source.timeout()).await {
-            Err(failure @ (Failure::Full | Failure::Closed)) => Err(failure.to_error(name)),
-            Err(failure) => Err(Error::outcome_unknown(&failure.to_error(name).message)),
-            Ok(Reply::Error(error)) if error.code == Code::Internal => {
-                Err(Error::outcome_unknown(&error.message))
-            }
-            Ok(reply @ Reply::Error(_)) => self.source.within_cap(reply),
-            // The change was made, however long the worker's account of it.
-            Ok(reply) => Ok(self
-                .source
-                .within_cap(reply)
-                .unwrap_or_else(|_| r#"{"truncated":true}"#.to_owned())),
-        };
+        let outcome =
+            match self.source.ask(commit, self.source.timeout(), self.interest.clone()).await {
+                Err(failure @ (Failure::Full | Failure::Closed)) => {
+                    Err(self.source.explain(failure))
+                }
+                Err(failure) => Err(Error::outcome_unknown(&self.source.explain(failure).message)),
+                Ok(Err(error)) if error.code == Code::Internal => {
+                    Err(Error::outcome_unknown(&error.message))
+                }
+                Ok(reply @ Err(_)) => self.source.within_cap(reply),
+                // The change was made, however long the worker's account of it.
+                Ok(reply) => Ok(self
+                    .source
+                    .within_cap(reply)
+                    .unwrap_or_else(|_| r#"{"truncated":true}"#.to_owned())),
+            };
 
         let mut record = self.record("outcome", outcome.as_ref().err());
         record.retain(|key, _| !key.starts_with("arguments"));

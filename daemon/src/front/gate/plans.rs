@@ -8,12 +8,11 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::control::SourceId;
+use crate::front::link::Outcome;
 
 const MAX_PLANS: usize = 1024;
 pub const PREVIEW_LIFE: Duration = Duration::from_secs(10 * 60);
 pub const APPROVAL_TIME: Duration = Duration::from_secs(60 * 60);
-
-pub type Outcome = Result<String, Error>;
 
 /// What makes a commit the same as a preview.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -1,0 +1,388 @@
+//! From a deploy tool's arguments to its steps. Everything is checked here, before anything runs.
+
+use std::net::Ipv4Addr;
+
+use bulkhead_ipc::Error;
+
+use super::ROLES;
+use super::images::Image;
+use super::usb::{self, BootMode};
+use crate::runner::{Program, filled};
+use crate::settings::{Board, unset};
+use crate::{Request, names, queries};
+
+pub enum Step {
+    /// The index of an image.
+    Fetch(usize),
+    /// The site's own program, perhaps with an image as its input.
+    Site {
+        program: Program,
+        input: Option<&'static str>,
+    },
+    BootMode(BootMode),
+    Uuu {
+        program: Program,
+        writes: bool,
+    },
+    /// Stops autoboot, after a power cycle unless uuu has just started U-Boot.
+    StopUBoot {
+        cycles_power: bool,
+    },
+    Command(String),
+    /// Puts an image where TFTP finds it, and checks that the board loads it whole.
+    Offer(&'static str),
+    Write {
+        role: &'static str,
+        select: String,
+        offset: u64,
+    },
+    /// A command that does not come back to the prompt.
+    Leave(String),
+}
+
+pub struct Plan {
+    pub method: &'static str,
+    pub board: String,
+    pub images: Vec<Image>,
+    pub steps: Vec<Step>,
+    pub server_ip: Option<Ipv4Addr>,
+    /// `host:/path`, if the root is an export that exists already.
+    nfs_export: Option<(Ipv4Addr, String)>,
+}
+
+/// An image's name on the TFTP server.
+pub fn tftp_name(board: &str, role: &str) -> String {
+    format!("{board}_{role}")
+}
+
+impl Plan {
+    pub async fn of(request: Request<'_>, board: &str) -> Result<Self, Error> {
+        let (tool, settings) = (request.call.tool.as_str(), request.lab.settings.board(board));
+        let server_ip = queries::server_ip(request.lab, board);
+        let mut plan = Self {
+            method: "livedeploy",
+            board: board.to_owned(),
+            images: Vec::new(),
+            steps: Vec::new(),
+            server_ip,
+            nfs_export: None,
+        };
+        if tool == "get_uboot_config_nexus" {
+            return plan.predeploy(request).map(|()| plan);
+        }
+        let updates_uboot = request.flag("update_uboot") == Some(true);
+        plan.gather_images(request, tool != "flash_livedeploy" || updates_uboot)?;
+        match tool {
+            "flash_non_usb_boot_uri" => plan.write_storage(request, settings)?,
+            "flash_usb_boot_nexus" | "flash_usb_boot_uri" => {
+                plan.require(&["uboot", "dtb", "kernel"])?;
+                plan.method = "uuu";
+                plan.steps.push(Step::BootMode(BootMode::new(
+                    &request.lab.settings,
+                    board,
+                    "usb",
+                )?));
+                plan.steps.push(Step::Uuu {
+                    program: usb::uuu(settings, "spl", &["uboot"])?,
+                    writes: false,
+                });
+                plan.enter_uboot(request, settings, false)?;
+                plan.boot_over_network(request, settings, false)?;
+            }
+            _ => {
+                let saves = tool == "get_uboot_config_uri";
+                if saves {
+                    let address =
+                        request.text("board_server_ip").and_then(|address| address.parse().ok());
+                    plan.server_ip = Some(address.ok_or_else(|| {
+                        Error::invalid(
+                            "board_server_ip is not an IPv4 address",
+                            "Call get_board_server_ip.",
+                        )
+                    })?);
+                } else {
+                    plan.require(&["dtb", "kernel", "uboot"][..2 + usize::from(updates_uboot)])?;
+                }
+                plan.enter_uboot(request, settings, true)?;
+                if plan.has("uboot") {
+                    let label = queries::features(request.lab, board).await?["label"]["boot"]
+                        .as_str()
+                        .map(String::from);
+                    plan.write(
+                        settings,
+                        "uboot",
+                        label
+                            .as_deref()
+                            .map_or("sd", |boot| if boot == "usb" { "emmc" } else { boot }),
+                    )?;
+                }
+                plan.boot_over_network(request, settings, saves)?;
+            }
+        }
+        Ok(plan)
+    }
+
+    fn has(&self, role: &str) -> bool {
+        self.images.iter().any(|image| image.role == role)
+    }
+
+    fn require(&self, roles: &[&str]) -> Result<(), Error> {
+        let missing = roles.iter().find(|role| !self.has(role));
+        missing.map_or(Ok(()), |role| {
+            Err(Error::invalid(
+                format!("this method needs {role}_uri"),
+                "Give it, or call recommend_deploy_method.",
+            ))
+        })
+    }
+
+    fn gather_images(&mut self, request: Request<'_>, wants_uboot: bool) -> Result<(), Error> {
+        let settings = &request.lab.settings;
+        let given = |role: &str| request.text(&format!("{role}_uri"));
+        let build = match (
+            request.text("release_build_plan"),
+            request.text("build_number"),
+            ROLES.iter().any(|role| given(role).is_some()),
+        ) {
+            (None, None, true) => None,
+            (Some(plan), Some(number), false) => Some([
+                ("board", &*self.board),
+                ("plan", names::word("release_build_plan", plan)?),
+                ("number", names::word("build_number", number)?),
+            ]),
+            _ => {
+                return Err(Error::invalid(
+                    "a deploy takes either a build plan with its number, or URIs",
+                    "Give one of the two, whole.",
+                ));
+            }
+        };
+        if build.is_some() && settings.nexus.is_empty() {
+            return Err(unset("[nexus] table"));
+        }
+        for role in ROLES.into_iter().filter(|role| wants_uboot || *role != "uboot") {
+            let uri = build.as_ref().map_or(given(role).map(String::from), |build| {
+                settings.nexus.get(role).map(|template| filled(template, build))
+            });
+            let Some(uri) = uri else { continue };
+            match uri
+                .split_once(":/")
+                .and_then(|(host, path)| Some((host.parse().ok()?, format!("/{path}"))))
+                .filter(|_| role == "rootfs")
+            {
+                Some((host, path)) => {
+                    self.nfs_export = Some((host, names::path("the NFS export", &path)?.to_owned()))
+                }
+                None => {
+                    self.steps.push(Step::Fetch(self.images.len()));
+                    self.images.push(Image::new(
+                        settings,
+                        role,
+                        &uri,
+                        request.text(&format!("{role}_sha256")),
+                    )?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn predeploy(&mut self, request: Request<'_>) -> Result<(), Error> {
+        let command = Some(&request.lab.settings.predeploy_command)
+            .filter(|command| !command.is_empty())
+            .ok_or_else(|| unset("predeploy_command"))?;
+        let number = request.text("build_number").ok_or_else(|| {
+            Error::invalid("build_number is missing", "Ask which build is wanted.")
+        })?;
+        let plan = request
+            .text("build")
+            .ok_or_else(|| Error::invalid("build is missing", "Give the build plan."))?;
+        let values = [
+            ("board", &*self.board),
+            ("plan", names::word("build", plan)?),
+            ("number", names::word("build_number", number)?),
+        ];
+        self.method = "predeploy";
+        self.steps
+            .push(Step::Site { program: Program::from_template(command, &values), input: None });
+        Ok(())
+    }
+
+    fn write_storage(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        let target = request.text("boot_target").unwrap_or("sd");
+        let roles = Vec::from_iter(self.images.iter().map(|image| image.role));
+        if !["sd", "emmc"].contains(&target) || roles.is_empty() || self.nfs_export.is_some() {
+            return Err(Error::invalid(
+                "this method writes files to sd or emmc",
+                "Give uboot_uri or rootfs_uri, and one of those two as boot_target.",
+            ));
+        }
+        if settings.usb_paths.is_empty() {
+            self.enter_uboot(request, settings, true)?;
+            // The disk image goes first, since it may cover the boot loader's place.
+            roles.iter().rev().try_for_each(|role| self.write(settings, role, target))?;
+            self.steps.push(Step::Leave("reset".to_owned()));
+            return Ok(());
+        }
+        self.method = "uuu";
+        let script = if self.has("rootfs") { format!("{target}_all") } else { target.to_owned() };
+        let mode =
+            |mode| BootMode::new(&request.lab.settings, &self.board, mode).map(Step::BootMode);
+        self.steps.extend([
+            mode("usb")?,
+            Step::Uuu { program: usb::uuu(settings, &script, &roles)?, writes: true },
+            mode(target)?,
+        ]);
+        Ok(())
+    }
+
+    fn enter_uboot(
+        &mut self,
+        request: Request<'_>,
+        settings: &Board,
+        cycles_power: bool,
+    ) -> Result<(), Error> {
+        request.lab.settings.tftp_root.as_ref().ok_or_else(|| unset("tftp_root"))?;
+        let server = self.server_ip.ok_or_else(|| unset("server_ip for this board"))?;
+        self.steps.push(Step::StopUBoot { cycles_power });
+        self.steps.extend(
+            settings
+                .network_commands
+                .iter()
+                .cloned()
+                .chain([format!("setenv serverip {server}")])
+                .map(Step::Command),
+        );
+        Ok(())
+    }
+
+    fn write(&mut self, settings: &Board, role: &'static str, target: &str) -> Result<(), Error> {
+        let select = settings
+            .storage
+            .get(target)
+            .cloned()
+            .ok_or_else(|| unset(&format!("storage.{target} for this board")))?;
+        let offset = if role == "uboot" {
+            settings.uboot_offset.ok_or_else(|| unset("uboot_offset for this board"))?
+        } else {
+            settings.rootfs_offset
+        };
+        self.steps.push(Step::Write { role, select, offset });
+        Ok(())
+    }
+
+    fn boot_over_network(
+        &mut self,
+        request: Request<'_>,
+        settings: &Board,
+        saves: bool,
+    ) -> Result<(), Error> {
+        let mut commands = Vec::new();
+        for (role, variable) in [("kernel", "image"), ("dtb", "fdtfile")] {
+            if self.has(role) {
+                self.steps.push(Step::Offer(role));
+                commands.push(format!("setenv {variable} {}", tftp_name(&self.board, role)));
+            }
+        }
+        let own_root =
+            settings.nfs_root.as_ref().map(|root| filled(root, &[("board", &self.board)]));
+        if self.has("rootfs") {
+            let command = Some(&request.lab.settings.unpack_rootfs_command)
+                .filter(|command| !command.is_empty())
+                .ok_or_else(|| unset("unpack_rootfs_command"))?;
+            let values = [
+                ("board", &*self.board),
+                ("nfs_root", own_root.as_deref().ok_or_else(|| unset("nfs_root for this board"))?),
+            ];
+            self.steps.insert(
+                self.images.len(),
+                Step::Site {
+                    program: Program::from_template(command, &values),
+                    input: Some("rootfs"),
+                },
+            );
+        }
+        if let Some((host, _)) =
+            self.nfs_export.as_ref().filter(|(host, _)| Some(*host) != self.server_ip)
+        {
+            return Err(Error::invalid(
+                format!("the NFS export is on {host}, which is not this board's server"),
+                "Call get_board_server_ip.",
+            ));
+        }
+        let boots_network = !commands.is_empty() || self.has("rootfs") || self.nfs_export.is_some();
+        commands.extend(
+            self.nfs_export
+                .clone()
+                .map(|(_, path)| path)
+                .or(own_root)
+                .filter(|_| boots_network)
+                .map(|root| format!("setenv nfsroot {root}")),
+        );
+        commands.extend(match saves {
+            true => boots_network
+                .then(|| "saveenv".to_owned())
+                .into_iter()
+                .chain(["reset".to_owned()])
+                .collect(),
+            false => settings.nfs_boot_commands.clone(),
+        });
+        let last = commands.pop().map(Step::Leave);
+        self.steps.extend(commands.into_iter().map(Step::Command).chain(last));
+        Ok(())
+    }
+
+    pub fn in_words(&self) -> Vec<String> {
+        let words = |step: &Step| match step {
+            Step::Fetch(image) => format!("fetch {} and check it", self.images[*image].uri),
+            Step::Site { program, .. }
+            | Step::BootMode(BootMode { program, .. })
+            | Step::Uuu { program, .. } => format!("run {}", program.quoted()),
+            Step::StopUBoot { cycles_power: true } => "cycle the power, and stop U-Boot".to_owned(),
+            Step::StopUBoot { .. } => "stop U-Boot".to_owned(),
+            Step::Command(command) | Step::Leave(command) => format!("in U-Boot: {command}"),
+            Step::Offer(role) => {
+                format!("load {} over TFTP, and check its CRC", tftp_name(&self.board, role))
+            }
+            Step::Write { role, select, offset } => {
+                format!("write {role} at byte {offset} of `{select}`, read it back and compare")
+            }
+        };
+        self.steps.iter().map(words).collect()
+    }
+
+    /// What happens on the host as commands, and what happens on the board as comments.
+    pub fn script(&self) -> String {
+        let line = |(step, words): (&Step, String)| match step {
+            Step::Fetch(image) => {
+                let image = &self.images[*image];
+                let check = image
+                    .sha256
+                    .as_ref()
+                    .map(|digest| format!("\necho '{digest}  {}' | sha256sum -c", image.role));
+                let unpack = image.decompressor().map(|program| {
+                    format!("\n{} <{1} >{1}.new && mv {1}.new {1}", program.quoted(), image.role)
+                });
+                format!(
+                    "{} >{}{}{}",
+                    image.fetch_program().quoted(),
+                    image.role,
+                    check.unwrap_or_default(),
+                    unpack.unwrap_or_default()
+                )
+            }
+            Step::Site { program, input: Some(role) } => format!("{} <{role}", program.quoted()),
+            Step::Site { program, .. }
+            | Step::BootMode(BootMode { program, .. })
+            | Step::Uuu { program, .. } => program.quoted(),
+            _ => format!("# {}", words.replace('\n', " ")),
+        };
+        let lines = Vec::from_iter(self.steps.iter().zip(self.in_words()).map(line));
+        format!(
+            "#!/bin/sh\n# A {} deploy to {}. Bulkhead ran these steps itself.\nset -eu\n{}\n",
+            self.method,
+            self.board,
+            lines.join("\n")
+        )
+    }
+}
