@@ -20,6 +20,8 @@ pub enum ToFront {
     Down { id: SourceId, settings: SourceSettings, why: String },
     /// The audit log to append to comes with this, then the files to read its end from.
     Audit(Result<(), String>),
+    /// Answered with `Pong` by the thread that answers clients.
+    Ping,
     /// Answer the requests that have been read, then exit.
     Drain,
 }
@@ -27,6 +29,7 @@ pub enum ToFront {
 #[derive(Serialize, Deserialize)]
 pub enum FromFront {
     Ready,
+    Pong,
     Refused(String),
     /// This worker is hung or has broken the protocol.
     Restart {
@@ -41,14 +44,17 @@ pub enum Endpoint {
     Stdout,
     Socket,
     Http,
+    /// A pipe to the supervisor, for the usage log.
+    Usage,
 }
 
-/// The part of the configuration that the front may know: no path, and no upstream secret.
+/// The part of the configuration that the front may know: no upstream's address or secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// Whether this instance only answers `bulkhead check`.
     pub is_trial: bool,
     pub has_socket: bool,
+    pub logs_usage: bool,
     pub http: HttpSettings,
     pub limits: Limits,
     pub policy: Policy,

@@ -13,5 +13,6 @@ mod log;
 mod policy;
 mod supervisor;
 mod text;
+mod usage;
 
 pub use cli::main;

@@ -292,7 +292,7 @@ impl Writer {
         match (self.catch_up().and_then(|()| self.sync()), &self.last) {
             (Err(why), _) => error!("the audit log cannot be written: {why}"),
             (Ok(()), Some(last)) => {
-                info!(chain = last.chain, seq = last.seq, hash = last.hash, "audit chain head")
+                info!("audit chain head: {} record {} {}", last.chain, last.seq, last.hash)
             }
             (Ok(()), None) => {}
         }

@@ -20,7 +20,7 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self) -> Result<()> {
-        crate::log::start(tracing::Level::WARN);
+        crate::log::start(tracing::Level::WARN, crate::log::Format::Text);
         let folder = tempfile::Builder::new().prefix("bulkhead-demo-").tempdir()?;
         let (database, socket) = (folder.path().join("shop.db"), folder.path().join("mcp.sock"));
         let worker = Programs::find()?.worker("sqlite").map_err(|fault| anyhow!(fault.message))?;
@@ -36,10 +36,11 @@ impl Demo {
         }));
         let token = token::from_environment().map_or_else(token::generate, Ok)?;
         serve::admit(&mut document, &token);
-        let config = Config::new(document, &self.overrides)?;
+        let read = || Ok(Config::new(document.clone(), &self.overrides)?);
+        let config = read()?;
         let path = config.listen.http.path.clone();
         let is_stdio = self.overrides.transport == Some(Transport::Stdio);
-        supervisor::serve(config, false, |address| {
+        supervisor::serve(config, &read, false, |address| {
             if !is_stdio && let Err(cause) = invite(&socket, address, &path, &token) {
                 eprintln!("bulkhead: {cause}");
             }
@@ -52,6 +53,7 @@ fn invite(socket: &Path, address: Option<SocketAddr>, path: &str, token: &str) -
     let (bulkhead, socket_word) = (quoted(&std::env::current_exe()?)?, quoted(socket)?);
     let snippet = Client::ClaudeCode.snippet(&Route::to_socket(socket)?)?;
     let url = address.map(|address| format!("http://{address}{path}")).unwrap_or_default();
+    let page = address.map(|address| format!("http://{address}/diagnostics")).unwrap_or_default();
     print(format_args!(
         r#"Bulkhead is serving a sample shop. Ctrl-C stops it and removes the data.
 
@@ -61,6 +63,7 @@ Paste this into Claude Code's .mcp.json, Cursor or Gemini CLI (`bulkhead client-
 
 Over HTTP it is at {url} with the header
 Authorization: Bearer {token}
+and {page} is its status page, with that token as the password.
 
 Or try it from another terminal:
 

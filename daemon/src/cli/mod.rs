@@ -7,8 +7,10 @@ mod client_config;
 mod connect;
 mod demo;
 mod inspect;
+mod reload;
 mod render;
 mod serve;
+mod stats;
 mod target;
 mod token;
 
@@ -56,10 +58,14 @@ enum Command {
     /// Verify or read the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Count calls in the usage log, by day, caller, tool and outcome
+    Stats(stats::Stats),
     /// Make a token for a caller over HTTP
     Token(token::Token),
     /// Print what to paste into an MCP client
     ClientConfig(client_config::ClientConfig),
+    #[command(hide = true)]
+    Reload(reload::Reload),
     #[command(hide = true)]
     Front,
 }
@@ -91,6 +97,8 @@ fn run(command: Command) -> Result<()> {
         Command::Approve(command) => command.run(true),
         Command::Reject(command) => command.run(false),
         Command::Audit(command) => command.run(),
+        Command::Stats(command) => command.run(),
+        Command::Reload(command) => command.run(),
         Command::Token(command) => command.run(),
         Command::ClientConfig(command) => command.run(),
         Command::Front => crate::front::run(),

@@ -25,19 +25,24 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        crate::log::start(self.log_level);
-        let mut document = self.origin.document()?;
         let given = token::from_environment();
         let needs_token =
             given.is_none() && self.origin.sqlite.is_some() && self.overrides.asks_for_http();
         let fresh = needs_token.then(token::generate).transpose()?;
-        // A file says who its callers are; a variable that happens to be set must not add one.
-        if let Some(token) = given.as_ref().or(fresh.as_ref()).filter(|_| !document.is_from_file())
-        {
-            admit(&mut document, token);
-        }
-        supervisor::serve(Config::new(document, &self.overrides)?, self.trial, |_| {
-            if let Some(token) = fresh {
+        let read = || {
+            let mut document = self.origin.document()?;
+            // A file says who its callers are; a variable that happens to be set must not add one.
+            if let Some(token) =
+                given.as_ref().or(fresh.as_ref()).filter(|_| !document.is_from_file())
+            {
+                admit(&mut document, token);
+            }
+            Ok(Config::new(document, &self.overrides)?)
+        };
+        let config = read()?;
+        crate::log::start(self.log_level, config.log.format.0);
+        supervisor::serve(config, &read, self.trial, |_| {
+            if let Some(token) = &fresh {
                 eprintln!("Token for this run (set BULKHEAD_TOKEN to choose one): {token}");
             }
         })

@@ -1,12 +1,14 @@
 //! `[listen]`, and the command-line options that override it.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use bulkhead_ipc::Rejection;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Document, keyword};
+use super::{Document, keyword, network, secrets};
 use crate::policy::{Policy, Subject};
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8000);
@@ -16,6 +18,8 @@ pub enum Transport {
     Stdio,
     #[value(aliases = ["auto", "streamable-http"])]
     Http,
+    /// HTTP, with the 2024 transport at /sse as well
+    Sse,
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -76,6 +80,43 @@ pub struct Table {
     allowed_hosts: Vec<String>,
     allowed_origins: Vec<String>,
     behind_tls_proxy: bool,
+    tls_certificate: Option<Pem>,
+    tls_key: Option<Pem>,
+    trusted_proxies: Vec<String>,
+    blocklist: Option<PathBuf>,
+    sse: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a path, or KEY.credential")]
+enum Pem {
+    File(String),
+    Secret(BTreeMap<String, String>),
+}
+
+impl Pem {
+    fn read(&self, key: &str, document: &Document) -> Result<String, Rejection> {
+        let (from, name) = match self {
+            Self::File(path) => Some(("file", path)),
+            Self::Secret(reference) => {
+                reference.iter().next().map(|(from, name)| (from.as_str(), name))
+            }
+        }
+        .unzip();
+        let found = from.zip(name).and_then(|(from, name)| {
+            secrets::fetch(from, name, &document.folder_of(&["listen", key]))
+        });
+        found
+            .unwrap_or(Err("expected a path, or KEY.credential".to_owned()))
+            .map_err(|why| Rejection::new(&format!("listen.{key}"), why))
+    }
+}
+
+/// In PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
 }
 
 /// With neither a socket nor an address, Bulkhead serves stdio.
@@ -84,6 +125,8 @@ pub struct Listen {
     /// Whether other users have to be able to connect to the socket.
     pub socket_is_shared: bool,
     pub address: Option<SocketAddr>,
+    /// Whether tokens are safe on an address that is not loopback.
+    pub is_encrypted: bool,
     pub http: HttpSettings,
 }
 
@@ -93,6 +136,11 @@ pub struct HttpSettings {
     /// In lower case, with or without a port.
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
+    pub trusted_proxies: Vec<IpNet>,
+    /// Sorted, and with no overlap.
+    pub blocklist: Vec<IpNet>,
+    pub tls: Option<Tls>,
+    pub sse: bool,
 }
 
 impl Listen {
@@ -103,6 +151,15 @@ impl Listen {
         socket_is_shared: bool,
     ) -> Result<Self, Rejection> {
         let configured = table.http.as_deref().map(parse_address).transpose()?;
+        let tls = match (&table.tls_certificate, &table.tls_key) {
+            (Some(certificate), Some(key)) => Some(Tls {
+                certificate: certificate.read("tls_certificate", document)?,
+                key: key.read("tls_key", document)?,
+            }),
+            (None, None) => None,
+            _ => return Err(Rejection::new("listen", "set both tls_certificate and tls_key")),
+        };
+        let is_encrypted = tls.is_some() || table.behind_tls_proxy;
         let is_stdio = overrides.transport == Some(Transport::Stdio);
         let address = configured.or(overrides.asks_for_http().then_some(DEFAULT_ADDRESS));
         let address = address.filter(|_| !is_stdio).map(|address| {
@@ -112,10 +169,10 @@ impl Listen {
             )
         });
         if let Some(address) = address.filter(|address| !address.ip().is_loopback())
-            && !table.behind_tls_proxy
+            && !is_encrypted
         {
             let setting = if document.is_from_file() {
-                "`behind_tls_proxy = true` under [listen]"
+                "tls_certificate and tls_key under [listen], or `behind_tls_proxy = true`"
             } else {
                 "BULKHEAD_BEHIND_TLS_PROXY=true"
             };
@@ -139,6 +196,12 @@ impl Listen {
         let own_address = own_address.filter(|_| address.is_some_and(|a| !a.ip().is_unspecified()));
         let http = HttpSettings {
             path,
+            trusted_proxies: network::trusted_proxies(&table.trusted_proxies)?,
+            blocklist: table.blocklist.map_or(Ok(Vec::new()), |file| {
+                network::blocklist(&document.folder_of(&["listen", "blocklist"]).join(file))
+            })?,
+            tls,
+            sse: table.sse || overrides.transport == Some(Transport::Sse),
             allowed_hosts: own_names
                 .chain(own_address)
                 .chain(table.allowed_hosts.iter().map(tidy))
@@ -147,11 +210,7 @@ impl Listen {
         };
         let socket = table.socket.filter(|_| !is_stdio);
         let socket = socket.map(|path| document.folder_of(&["listen", "socket"]).join(path));
-        Ok(Self { socket, socket_is_shared, address, http })
-    }
-
-    pub fn is_stdio(&self) -> bool {
-        self.socket.is_none() && self.address.is_none()
+        Ok(Self { socket, socket_is_shared, address, is_encrypted, http })
     }
 
     pub(super) fn check_callers(

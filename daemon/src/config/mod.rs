@@ -3,11 +3,13 @@
 mod callers;
 mod document;
 mod listen;
+mod network;
 mod roles;
 mod secrets;
 mod sources;
 pub mod variables;
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use bulkhead_ipc::{Object, Rejection};
@@ -15,9 +17,10 @@ use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
 pub use self::document::Document;
-pub use self::listen::{HttpSettings, Listen, Overrides, Transport};
+pub use self::listen::{HttpSettings, Listen, Overrides, Tls, Transport};
 pub use self::sources::{Source, SourceSettings, Writes};
 use crate::policy::Policy;
+use crate::{log, usage};
 
 /// A fault that the administrator has to fix. It has its own exit status.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +36,8 @@ pub struct Config {
     pub limits: Limits,
     /// `None` if it is not set and there is no folder for state.
     pub audit_path: Option<PathBuf>,
+    pub log: log::Settings,
+    pub usage: usage::Settings,
     pub policy: Policy,
     pub sources: Vec<Source>,
 }
@@ -45,6 +50,8 @@ struct Tables {
     listen: listen::Table,
     limits: Limits,
     audit: AuditTable,
+    log: log::Settings,
+    usage: usage::Settings,
     roles: Object,
     callers: Object,
     sources: Object,
@@ -73,12 +80,23 @@ pub fn default_audit_path() -> Option<PathBuf> {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    pub rate_per_second: Option<f64>,
+    pub rate_burst: NonZeroU32,
     pub max_body_bytes: usize,
+    pub max_connections: usize,
+    pub max_calls_per_caller: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_body_bytes: 1 << 20 }
+        let rate_burst = NonZeroU32::new(200).expect("it is not zero");
+        Self {
+            rate_per_second: None,
+            rate_burst,
+            max_body_bytes: 1 << 20,
+            max_connections: 1024,
+            max_calls_per_caller: 256,
+        }
     }
 }
 
@@ -87,13 +105,48 @@ impl Config {
         Self::check(document.clone(), overrides).map_err(|fault| document.explain(fault, &[]))
     }
 
+    pub fn refuse_what_needs_a_restart(&self, new: &Self) -> Result<(), ConfigError> {
+        let changed = [
+            ("user", self.user != new.user),
+            ("[sandbox]", self.allow_no_landlock != new.allow_no_landlock),
+            ("listen.socket", self.listen.socket != new.listen.socket),
+            ("listen.http", self.listen.address != new.listen.address),
+            (
+                "whether there is TLS",
+                self.listen.http.tls.is_some() != new.listen.http.tls.is_some(),
+            ),
+            ("audit.path", self.audit_path != new.audit_path),
+            ("log.format", self.log.format.0 != new.log.format.0),
+        ];
+        match changed.into_iter().find(|(_, is_changed)| *is_changed) {
+            Some((what, _)) => {
+                Err(ConfigError(format!("{what} has changed, and that takes a restart")))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn check(document: Document, overrides: &Overrides) -> Result<Self, Rejection> {
-        let tables: Tables = Rejection::parse(&document.tree)?;
+        let mut tables: Tables = Rejection::parse(&document.tree)?;
         let overrides = &document.with_defaults(overrides);
         let user = tables.user.map(|name| callers::find_user("user", &name)).transpose()?;
         let own_uid = user.as_ref().map_or_else(nix::unistd::geteuid, |user| user.uid);
         within("limits.max_body_bytes", tables.limits.max_body_bytes, 1024..=64 << 20)?;
 
+        within(
+            "limits.rate_per_second",
+            tables.limits.rate_per_second.unwrap_or(1.0),
+            0.001..=1e9,
+        )?;
+        within("limits.max_connections", tables.limits.max_connections, 1..=16_000)?;
+        within("limits.max_calls_per_caller", tables.limits.max_calls_per_caller, 1..=16_000)?;
+        for (key, path) in [
+            (["log", "file"], &mut tables.log.file),
+            (["usage", "folder"], &mut tables.usage.folder),
+            (["usage", "geoip"], &mut tables.usage.geoip),
+        ] {
+            *path = path.take().map(|path| document.folder_of(&key).join(path));
+        }
         let roles = roles::Roles::new(&tables.roles, &tables.sources)?;
         let (policy, socket_is_shared) = callers::policy(&tables.callers, &roles, own_uid)?;
         let may_approve =
@@ -117,6 +170,8 @@ impl Config {
             allow_no_landlock: tables.sandbox.allow_no_landlock,
             listen,
             limits: tables.limits,
+            log: tables.log,
+            usage: tables.usage,
             audit_path: audit_path.or_else(default_audit_path),
             policy,
             sources,

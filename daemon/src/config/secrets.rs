@@ -22,7 +22,7 @@ pub fn resolve(table: &mut Object, folder: &Path) {
     }
 }
 
-fn fetch(from: &str, name: &str, folder: &Path) -> Option<Result<String, String>> {
+pub fn fetch(from: &str, name: &str, folder: &Path) -> Option<Result<String, String>> {
     let read = |path: PathBuf| {
         std::fs::read_to_string(&path)
             .map_err(|cause| format!("cannot read {}: {cause}", path.display()))

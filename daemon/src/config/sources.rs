@@ -1,6 +1,7 @@
 //! `[sources.*]`: the keys that every kind has. The rest are for the worker to judge.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub struct Source {
     pub socket: Option<PathBuf>,
     pub folder: PathBuf,
     pub own_keys: Object,
+    /// When the files and folders that `own_keys` name were changed, so that a reload notices.
+    versions: Vec<SystemTime>,
 }
 
 /// What the front knows of a source.
@@ -118,7 +121,12 @@ impl Source {
         }
         let folder = document.folder_of(&["sources", name, "kind"]);
         secrets::resolve(&mut own_keys, &folder);
+        let named =
+            ["ca_file", "openapi", "pages"].iter().filter_map(|key| own_keys.get(*key)?.as_str());
         Ok(Self {
+            versions: named
+                .filter_map(|name| folder.join(name).metadata().ok()?.modified().ok())
+                .collect(),
             settings: SourceSettings {
                 name: name.to_owned(),
                 kind: keyword(&common.kind),

@@ -1,6 +1,7 @@
 //! The path of a tool call: whether the caller may, whether it is well formed, then the gate or the
 //! worker, and last the account of it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,6 +37,8 @@ pub struct Asking<'a> {
     pub request_id: String,
     pub started: Instant,
     pub interest: Interest,
+    /// Only for Streamable HTTP, where the request has been admitted already.
+    pub address: Option<IpAddr>,
 }
 
 impl Asking<'_> {
@@ -43,8 +46,10 @@ impl Asking<'_> {
         let outcome = self.attempt(given.clone()).await;
         let code = outcome.as_ref().err().map(|error| error.code);
         self.front.metrics.count_call(self.entry, code, self.started.elapsed());
+        self.front.journal.note(self, outcome.as_ref().err());
         outcome.map_err(|error| {
             if error.code == Code::Denied {
+                self.front.metrics.count_denial("policy");
                 let mut record = object! { "event": "denial" };
                 record.extend(self.facts(&given, ARGUMENT_BYTES_IN_DENIAL));
                 record.extend(
@@ -58,6 +63,11 @@ impl Asking<'_> {
 
     async fn attempt(&self, given: Object) -> Result<String, Error> {
         let entry = self.entry;
+        let _flight = self
+            .address
+            .is_none()
+            .then(|| self.front.admit(self.current, &self.caller.identity))
+            .transpose()?;
         entry.judge(self.caller).map_err(|why| {
             let hint = "Use a listed tool, or ask the administrator.";
             Error::new(Code::Denied, format!("you may not use {}: {why}", entry.name()), hint)

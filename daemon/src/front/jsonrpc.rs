@@ -1,7 +1,10 @@
 //! The parts of JSON-RPC that rmcp leaves to its transports: batches, and messages that are unfit.
 
 use rmcp::ErrorData;
-use rmcp::model::{ClientJsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{
+    CancelledNotification, CancelledNotificationParam, ClientJsonRpcMessage, RequestId,
+    ServerJsonRpcMessage,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -45,6 +48,12 @@ pub fn parse(line: &[u8]) -> Parsed {
             false => refusal(not_json(cause), id),
         }
     })
+}
+
+/// As a client would send it.
+pub fn cancellation(id: RequestId) -> ClientJsonRpcMessage {
+    let notice = CancelledNotification::new(CancelledNotificationParam::new(Some(id), None));
+    ClientJsonRpcMessage::notification(notice.into())
 }
 
 pub fn refusal(error: ErrorData, id: Option<RequestId>) -> Box<ServerJsonRpcMessage> {

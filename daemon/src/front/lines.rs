@@ -6,12 +6,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage, ProtocolVersion,
+    RequestId, ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
 use rmcp::{ErrorData, RoleServer, ServiceExt};
@@ -25,7 +26,11 @@ use super::{Front, jsonrpc};
 use crate::policy::Credential;
 
 /// Requests read and not yet answered on the wire. Beyond this, reading waits.
-const MAX_UNANSWERED: u32 = 1024;
+const MAX_UNANSWERED: u32 = 300;
+/// For the rest of a line once it has begun, and for a client to take an answer.
+const SLOWEST_CLIENT: Duration = Duration::from_secs(30);
+/// Enough to be told that it is not known.
+const MAX_LINE_OF_A_STRANGER: usize = 16 << 10;
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A line to write, and the places that become free once it is written.
@@ -38,12 +43,23 @@ pub async fn serve(
     output: impl AsyncWrite + Send + Unpin,
 ) {
     let (outgoing, to_write) = mpsc::unbounded_channel();
-    let max_line = front.current().settings.limits.max_body_bytes;
+    let is_known = front.current().settings.policy.identify(&credential).is_some();
+    let max_line = if is_known {
+        front.current().settings.limits.max_body_bytes
+    } else {
+        MAX_LINE_OF_A_STRANGER
+    };
+    // On stdio the client is our parent, and may take its time.
+    let patience =
+        if matches!(credential, Credential::Stdio) { Duration::MAX } else { SLOWEST_CLIENT };
     let lines = Lines {
         input,
         buffer: BytesMut::new(),
         splitter: AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], max_line),
         has_ended: false,
+        patience,
+        line_began: None,
+        listening: Vec::new(),
         draining: front.draining.clone(),
         unread: VecDeque::new(),
         places: Arc::new(Semaphore::new(MAX_UNANSWERED as usize)),
@@ -51,14 +67,30 @@ pub async fn serve(
         outgoing,
     };
     let client_is_gone = CancellationToken::new();
+    let _end_calls_if_dropped = client_is_gone.clone().drop_guard();
     let session = async {
-        let handler = Handler { front, credential: Some(credential) };
+        let handler = Handler { front: front.clone(), credential: Some(credential.clone()) };
         if let Ok(session) = handler.serve_with_ct(lines, client_is_gone.child_token()).await {
-            let _ = session.waiting().await;
+            let peer = session.peer().clone();
+            let telling = async {
+                // From 2026 on, a client that wants this subscribes to it.
+                if peer
+                    .peer_info()
+                    .is_some_and(|client| client.protocol_version < ProtocolVersion::V_2026_07_28)
+                {
+                    Handler::watch_tools(&front, &credential, || peer.notify_tool_list_changed())
+                        .await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                _ = session.waiting() => {}
+                () = telling => {}
+            }
         }
     };
     let writing = async {
-        let _ = write_lines(to_write, output).await;
+        let _ = write_lines(to_write, output, patience).await;
         client_is_gone.cancel();
     };
     tokio::join!(session, writing);
@@ -67,6 +99,7 @@ pub async fn serve(
 async fn write_lines(
     mut lines: mpsc::UnboundedReceiver<Outgoing>,
     output: impl AsyncWrite + Unpin,
+    patience: Duration,
 ) -> io::Result<()> {
     let mut output = BufWriter::new(output);
     while let Some((mut line, _places)) = lines.recv().await {
@@ -75,10 +108,10 @@ async fn write_lines(
             let _nothing = output.get_mut().write(&[]).await?;
         } else {
             line.push(b'\n');
-            output.write_all(&line).await?;
+            tokio::time::timeout(patience, output.write_all(&line)).await??;
         }
         if lines.is_empty() {
-            output.flush().await?;
+            tokio::time::timeout(patience, output.flush()).await??;
         }
     }
     Ok(())
@@ -89,6 +122,10 @@ struct Lines<R> {
     buffer: BytesMut,
     splitter: AnyDelimiterCodec,
     has_ended: bool,
+    patience: Duration,
+    line_began: Option<Instant>,
+    /// Subscriptions, which are answered only when the session ends.
+    listening: Vec<RequestId>,
     draining: CancellationToken,
     unread: VecDeque<(jsonrpc::Parsed, Option<Arc<Batch>>)>,
     places: Arc<Semaphore>,
@@ -126,13 +163,23 @@ impl<R: AsyncRead + Send + Unpin> Lines<R> {
                 false => self.splitter.decode(&mut self.buffer),
             };
             match line {
-                Ok(Some(line)) => return Some(Ok(line)),
+                Ok(Some(line)) => {
+                    self.line_began = None;
+                    return Some(Ok(line));
+                }
                 Err(_) => return Some(Err(jsonrpc::too_large(self.splitter.max_length()))),
                 Ok(None) if self.has_ended => return None,
                 Ok(None) => {}
             }
             self.buffer.reserve(4096);
-            match self.draining.run_until_cancelled(self.input.read_buf(&mut self.buffer)).await? {
+            if !self.buffer.is_empty() {
+                self.line_began.get_or_insert_with(Instant::now);
+            }
+            let time = self
+                .line_began
+                .map_or(Duration::MAX, |began| self.patience.saturating_sub(began.elapsed()));
+            let read = tokio::time::timeout(time, self.input.read_buf(&mut self.buffer));
+            match self.draining.run_until_cancelled(read).await?.ok()? {
                 Ok(0) | Err(_) => self.has_ended = true,
                 Ok(_) => {}
             }
@@ -164,7 +211,11 @@ impl<R: AsyncRead + Send + Unpin> Lines<R> {
                 return None;
             }
             JsonRpcMessage::Request(request) => {
-                drop(self.unanswered.insert(request.id.clone(), slot))
+                if matches!(request.request, ClientRequest::SubscriptionsListenRequest(_)) {
+                    self.listening.retain(|id| self.unanswered.contains_key(id));
+                    self.listening.push(request.id.clone());
+                }
+                self.unanswered.insert(request.id.clone(), slot);
             }
             JsonRpcMessage::Notification(notice) => {
                 if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
@@ -188,6 +239,13 @@ impl<R: AsyncRead + Send + Unpin> Lines<R> {
     }
 
     async fn all_answered(&mut self) {
+        for id in self.listening.drain(..) {
+            self.unanswered.remove(&id);
+            self.unread.push_back((Ok(jsonrpc::cancellation(id)), None));
+        }
+        if !self.unread.is_empty() {
+            return;
+        }
         while tokio::time::timeout(HANGUP_CHECK_INTERVAL, self.places.acquire_many(MAX_UNANSWERED))
             .await
             .is_err()
@@ -205,7 +263,10 @@ impl<R: AsyncRead + Send + Unpin> Transport<RoleServer> for Lines<R> {
             while self.unread.is_empty() {
                 let Some(line) = self.next_line().await else {
                     self.all_answered().await;
-                    return None;
+                    if self.unread.is_empty() {
+                        return None;
+                    }
+                    break;
                 };
                 self.take_in(line);
             }

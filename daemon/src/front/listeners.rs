@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bulkhead_sandbox::Peer;
@@ -14,6 +15,7 @@ use tokio::net::unix::pipe;
 use tokio::net::{TcpListener, UnixListener};
 use tracing::warn;
 
+use super::admission::Connection;
 use super::{Front, http, lines};
 use crate::control::Endpoint;
 use crate::policy::Credential;
@@ -30,18 +32,20 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    /// Call this before the sandbox, which forbids changing a descriptor's flags.
-    pub fn new(fds: impl Iterator<Item = (Endpoint, OwnedFd)>) -> io::Result<Self> {
-        let mut endpoints = Self::default();
+    /// Call this before the sandbox, which forbids changing a descriptor's flags. Returns also the
+    /// pipe for the usage log.
+    pub fn new(fds: impl Iterator<Item = (Endpoint, OwnedFd)>) -> io::Result<(Self, File)> {
+        let (mut endpoints, mut usage) = (Self::default(), None);
         for (endpoint, fd) in fds {
             match endpoint {
+                Endpoint::Usage => usage = Some(fd.into()),
                 Endpoint::Stdin => endpoints.stdin = Some(Stdio::new(fd)?),
                 Endpoint::Stdout => endpoints.stdout = Some(Stdio::new(fd)?),
                 Endpoint::Socket => endpoints.socket.insert(fd.into()).set_nonblocking(true)?,
                 Endpoint::Http => endpoints.http.insert(fd.into()).set_nonblocking(true)?,
             }
         }
-        Ok(endpoints)
+        Ok((endpoints, usage.ok_or(io::ErrorKind::NotFound)?))
     }
 
     pub fn serve(self, front: &Arc<Front>) -> io::Result<()> {
@@ -65,16 +69,15 @@ impl Endpoints {
 }
 
 async fn serve_socket(front: Arc<Front>, listener: UnixListener) {
-    while let Some((stream, _)) = accept(&front, || listener.accept()).await {
+    while let Some(((stream, _), connection)) = accept(&front, || listener.accept()).await {
         match Peer::of(&stream) {
             Ok(peer) => {
                 let (input, output) = stream.into_split();
-                front.work.spawn(lines::serve(
-                    front.clone(),
-                    Credential::Peer(peer),
-                    input,
-                    output,
-                ));
+                connection.belongs_to(&format!("uid:{}", peer.uid));
+                let session = lines::serve(front.clone(), Credential::Peer(peer), input, output);
+                front
+                    .work
+                    .spawn(async move { connection.evicted.run_until_cancelled(session).await });
             }
             Err(cause) => warn!("refusing a client whose credentials cannot be read: {cause}"),
         }
@@ -83,21 +86,28 @@ async fn serve_socket(front: Arc<Front>, listener: UnixListener) {
 
 async fn serve_http(front: Arc<Front>, listener: TcpListener) {
     let server = Arc::new(http::Server::new(front.clone()));
-    while let Some((stream, _)) = accept(&front, || listener.accept()).await {
+    while let Some(((stream, peer), connection)) = accept(&front, || listener.accept()).await {
         // Fails only for a connection that is gone already.
         let _ = stream.set_nodelay(true);
-        front.work.spawn(server.clone().serve(stream));
+        front.work.spawn(server.clone().serve(stream, peer.ip(), connection));
     }
 }
 
 /// The next connection, or `None` once the front is draining.
-async fn accept<T, F>(front: &Front, next: impl Fn() -> F) -> Option<T>
+async fn accept<T, F>(front: &Front, next: impl Fn() -> F) -> Option<(T, Connection)>
 where
     F: Future<Output = io::Result<T>>,
 {
     loop {
         match front.draining.run_until_cancelled(next()).await? {
-            Ok(connection) => return Some(connection),
+            Ok(stream) => {
+                static NEXT: AtomicU64 = AtomicU64::new(0);
+                let most = front.current().settings.limits.max_connections;
+                return Some((
+                    stream,
+                    front.connections.admit(NEXT.fetch_add(1, Ordering::Relaxed), most),
+                ));
+            }
             Err(cause) => warn!("cannot accept a connection: {cause}"),
         }
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;

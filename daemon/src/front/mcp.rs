@@ -8,16 +8,17 @@ use hyper::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
     CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::calls::Asking;
 use super::gate::approvals;
-use super::http::JsonOnly;
+use super::http::Sender;
 use super::link::Interest;
 use super::{Current, Front, status};
 use crate::policy::{Caller, Credential};
@@ -36,11 +37,39 @@ pub struct Handler {
     pub credential: Option<Credential>,
 }
 
+fn http_sender(context: &Context) -> Option<&Sender> {
+    context.extensions.get::<Parts>()?.extensions.get()
+}
+
 impl Handler {
+    fn credential<'a>(&'a self, context: &'a Context) -> Option<&'a Credential> {
+        self.credential.as_ref().or_else(|| Some(&http_sender(context)?.credential))
+    }
+
+    /// Calls `tell` each time that this caller's tools change, until the front drains.
+    pub async fn watch_tools<F: Future>(
+        front: &Front,
+        credential: &Credential,
+        tell: impl Fn() -> F,
+    ) {
+        let listed = |current: &Current| {
+            let caller = current.settings.policy.identify(credential);
+            let entries = caller.iter().flat_map(|caller| current.catalogue.listed_for(caller));
+            Sha256::digest(json!(Vec::from_iter(entries.map(|entry| &entry.listing))).to_string())
+        };
+        let mut changes = front.current.subscribe();
+        let mut known = listed(&front.current());
+        while let Some(Ok(())) = front.draining.run_until_cancelled(changes.changed()).await {
+            let now = listed(&front.current());
+            if std::mem::replace(&mut known, now) != now {
+                tell().await;
+            }
+        }
+    }
+
     /// Asked anew for each request, so that a change of policy holds at once.
     fn caller<'a>(&self, current: &'a Current, context: &Context) -> Result<Caller<'a>, ErrorData> {
-        let of_request = || context.extensions.get::<Parts>()?.extensions.get::<Credential>();
-        let credential = self.credential.as_ref().or_else(of_request);
+        let credential = self.credential(context);
         credential.and_then(|credential| current.settings.policy.identify(credential)).ok_or_else(
             || {
                 let who = match credential {
@@ -62,11 +91,7 @@ impl Handler {
 /// Where the worker's progress goes, if the client asked for it and can take it.
 fn forward_progress(context: &Context) -> Option<watch::Sender<Progress>> {
     let token = context.meta.get_progress_token()?;
-    if context
-        .extensions
-        .get::<Parts>()
-        .is_some_and(|parts| parts.extensions.get::<JsonOnly>().is_some())
-    {
+    if http_sender(context).is_some_and(|sender| !sender.takes_events) {
         return None;
     }
     let (sender, mut latest) = watch::channel(Progress::default());
@@ -89,9 +114,29 @@ fn forward_progress(context: &Context) -> Option<watch::Sender<Progress>> {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("bulkhead", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+        ServerConfig::new(
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build(),
+        )
+        .with_server_info(Implementation::new("bulkhead", env!("CARGO_PKG_VERSION")))
+        .with_instructions(INSTRUCTIONS)
+    }
+
+    fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(SubscriptionFilter::builder().tools_list_changed().build())
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+        let (context, sink) = (subscription.request_context(), subscription.sink());
+        self.caller(&self.front.current(), context)?;
+        if let Some(credential) = self.credential(context) {
+            context
+                .ct
+                .run_until_cancelled(Self::watch_tools(&self.front, credential, || {
+                    sink.notify_tool_list_changed()
+                }))
+                .await;
+        }
+        Ok(())
     }
 
     async fn list_tools(
@@ -127,6 +172,7 @@ impl ServerHandler for Handler {
             request_id,
             started: Instant::now(),
             interest,
+            address: http_sender(&context).map(|sender| sender.address),
         };
         let call = asking.call(request.arguments.unwrap_or_default());
         let result = match context.ct.run_until_cancelled(call).await {
@@ -150,13 +196,13 @@ impl ServerHandler for Handler {
         let params = request.params.unwrap_or_default();
         let answer = match (request.method.as_str(), &self.credential) {
             ("bulkhead/status", Some(_)) => {
-                Ok(status::report(&self.front, &current, &caller).await)
+                Ok(status::report(&self.front, &current, &caller, status::Health::Fresh).await)
             }
             ("bulkhead/rights", Some(_)) if current.settings.is_trial => {
                 status::rights_of(&current, params["caller"].as_str().unwrap_or_default())
             }
             ("bulkhead/approvals", Some(Credential::Peer(_))) => {
-                Ok(json!({ "plans": approvals::waiting(&self.front, &caller) }))
+                Ok(json!({ "plans": approvals::waiting_for(&self.front, &caller) }))
             }
             ("bulkhead/decide", Some(Credential::Peer(_))) => {
                 match serde_json::from_value(params) {

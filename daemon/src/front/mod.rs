@@ -1,12 +1,14 @@
 //! The front speaks MCP and enforces policy. It has only the descriptors that the supervisor hands
 //! it, and trusts neither its clients nor its workers.
 
+mod admission;
 mod arguments;
 mod calls;
 mod catalogue;
 mod denials;
 mod gate;
 mod http;
+mod journal;
 mod jsonrpc;
 mod lines;
 mod link;
@@ -53,6 +55,9 @@ pub struct Front {
     denials: denials::Denials,
     plans: Mutex<gate::Plans>,
     metrics: metrics::Metrics,
+    journal: journal::Journal,
+    in_flight: admission::InFlight,
+    connections: admission::Connections,
     /// Starts at random, so that ids differ from one front to the next.
     last_request_id: AtomicU64,
     /// Fires when no more requests are to be read.
@@ -67,6 +72,8 @@ pub struct Current {
     settings: Settings,
     sources: Vec<Arc<Source>>,
     catalogue: Catalogue,
+    rates: Arc<admission::Rates>,
+    tls: Option<tokio_rustls::TlsAcceptor>,
 }
 
 impl Current {
@@ -81,10 +88,10 @@ pub fn run() -> Result<()> {
     else {
         bail!("the supervisor did not begin with Start");
     };
-    crate::log::start(log_level.parse()?);
+    crate::log::start_relayed(log_level.parse()?);
     // A terminal sends these to the whole group, and the supervisor decides what they mean.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
-    let endpoints = listeners::Endpoints::new(endpoints.into_iter().zip(fds))?;
+    let (endpoints, usage) = listeners::Endpoints::new(endpoints.into_iter().zip(fds))?;
     let confinement = Sandbox::new(allow_no_landlock).enter(&Rights::front())?;
 
     let front = Arc::new(Front {
@@ -96,6 +103,9 @@ pub fn run() -> Result<()> {
         denials: denials::Denials::default(),
         plans: Mutex::default(),
         metrics: metrics::Metrics::new()?,
+        journal: journal::Journal::start(usage),
+        in_flight: admission::InFlight::default(),
+        connections: admission::Connections::default(),
         last_request_id: getrandom::u64()?.into(),
         draining: CancellationToken::new(),
         work: TaskTracker::new(),
@@ -113,6 +123,18 @@ impl Front {
 
     fn next_request_id(&self) -> String {
         format!("{:016x}", self.last_request_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Charges one request to a caller. It is in flight for as long as the result is kept.
+    fn admit(
+        &self,
+        current: &Current,
+        account: &String,
+    ) -> Result<admission::Flight, bulkhead_ipc::Error> {
+        let admitted = current.rates.charge_caller(account).and_then(|()| {
+            self.in_flight.begin(account, current.settings.limits.max_calls_per_caller)
+        });
+        admitted.inspect_err(|_| self.metrics.count_denial("limit"))
     }
 
     fn tell_supervisor(&self, message: &FromFront) {
@@ -133,6 +155,7 @@ impl Front {
         self.work.wait().await;
         self.denials.flush(&self.audit);
         self.audit.settle().await;
+        self.journal.finish();
         Ok(())
     }
 
@@ -163,6 +186,7 @@ impl Front {
                 (ToFront::Down { id, settings, why }, _) => {
                     self.source(id, settings).note_down(why)
                 }
+                (ToFront::Ping, _) => self.tell_supervisor(&FromFront::Pong),
                 (ToFront::Drain, _) => self.draining.cancel(),
                 (ToFront::Start { .. } | ToFront::Link { .. } | ToFront::Audit(_), _) => {
                     warn!("ignoring a faulty order")
@@ -183,15 +207,29 @@ impl Front {
         let described =
             futures_util::future::join_all(sources.iter().map(|source| source.described()));
         let _ = tokio::time::timeout(DESCRIPTION_TIME, described).await;
-        self.tell_supervisor(&match self.install(settings, sources) {
-            Ok(()) => FromFront::Ready,
-            Err(why) => FromFront::Refused(why),
-        });
+        let verdict =
+            self.install(settings, sources).map_or_else(FromFront::Refused, |()| FromFront::Ready);
+        let current = self.current();
+        let unused = self
+            .sources
+            .lock()
+            .extract_if(|id, _| current.sources.iter().all(|source| source.id != *id))
+            .collect::<Vec<_>>();
+        unused.iter().for_each(|(_, source)| source.retired.cancel());
+        self.tell_supervisor(&verdict);
     }
 
     fn install(&self, settings: Settings, sources: Vec<Arc<Source>>) -> Result<(), String> {
         let catalogue = Catalogue::new(&sources)?;
-        self.current.send_replace(Arc::new(Current { settings, sources, catalogue }));
+        let (tls, earlier) =
+            (settings.http.tls.as_ref().map(http::tls::acceptor).transpose()?, self.current());
+        // A reload is no way to a fresh allowance.
+        let rates = if earlier.settings.limits == settings.limits {
+            earlier.rates.clone()
+        } else {
+            Arc::new(admission::Rates::new(&settings.limits))
+        };
+        self.current.send_replace(Arc::new(Current { settings, sources, catalogue, rates, tls }));
         Ok(())
     }
 

@@ -64,7 +64,8 @@ impl OwnTool {
     }
 
     pub async fn answer(self, asking: &Asking<'_>, arguments: &Object) -> Value {
-        let status = || status::report(asking.front, asking.current, asking.caller);
+        let status =
+            || status::report(asking.front, asking.current, asking.caller, status::Health::Fresh);
         match self {
             Self::CapabilitiesSummary => capabilities(asking),
             Self::UsageContract => usage_contract(asking),
@@ -110,7 +111,7 @@ fn capabilities(asking: &Asking<'_>) -> Value {
     });
     json!({
         "service": SERVICE,
-        "transport_modes": ["stdio", "socket", "http"],
+        "transport_modes": ["stdio", "socket", "http", "sse"],
         "security": { "caller": asking.caller.name, "roles": asking.caller.roles(), "tool_groups": asking.caller.groups() },
         "sources": Value::from_iter(sources),
         "tools": Value::from_iter(tools),

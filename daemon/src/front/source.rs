@@ -2,10 +2,11 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Description, Error, Request};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::Front;
@@ -20,10 +21,15 @@ const RESTART_TIME: Duration = Duration::from_secs(1);
 const DESCRIPTION_TIME: Duration = Duration::from_secs(60);
 const PROBE_TIME: Duration = Duration::from_secs(2);
 
+const PROBE_LIFE: Duration = Duration::from_secs(2);
+
 pub struct Source {
     pub id: SourceId,
     pub settings: SourceSettings,
     state: watch::Sender<State>,
+    /// Fires when no configuration has it any more.
+    pub retired: CancellationToken,
+    last_probe: tokio::sync::Mutex<Option<(Instant, Option<String>)>>,
 }
 
 #[derive(Default)]
@@ -37,7 +43,13 @@ struct State {
 
 impl Source {
     pub fn new(id: SourceId, settings: SourceSettings) -> Self {
-        Self { id, settings, state: watch::Sender::default() }
+        Self {
+            id,
+            settings,
+            state: watch::Sender::default(),
+            retired: CancellationToken::new(),
+            last_probe: Default::default(),
+        }
     }
 
     pub fn description(&self) -> Option<Arc<Description>> {
@@ -130,6 +142,16 @@ impl Source {
         self.read(Request::Probe { timeout_ms }, PROBE_TIME, Interest::default()).await.map(drop)
     }
 
+    /// From a probe that is shared by all who ask, so that strangers cannot load the source.
+    pub async fn recent_problem(&self) -> Option<String> {
+        let mut last = self.last_probe.lock().await;
+        if last.as_ref().is_none_or(|(when, _)| when.elapsed() > PROBE_LIFE) {
+            let problem = self.probe().await.err().map(|error| error.to_string());
+            *last = Some((Instant::now(), problem));
+        }
+        last.as_ref()?.1.clone()
+    }
+
     /// Serves through a new worker's socket until that worker ends.
     pub async fn attach(self: Arc<Self>, front: Arc<Front>, socket: OwnedFd, start: u64) {
         let (link, to_write) = Link::new();
@@ -149,12 +171,21 @@ impl Source {
             biased;
             ending = carrying => ending,
             ending = greeting => ending,
+            // Closing the link lets the worker leave in good order.
+            () = self.last_call_has_ended() => return,
         };
         self.state.send_if_modified(|state| state.link.take_if(|_| state.start == start).is_some());
         if let Err(fault) = ending {
             warn!(source = self.settings.name, "the worker {}", printable(&clipped(&fault, 500)));
         }
         front.tell_supervisor(&FromFront::Restart { id: self.id, start });
+    }
+
+    async fn last_call_has_ended(self: &Arc<Self>) {
+        self.retired.cancelled().await;
+        while Arc::strong_count(self) > 1 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     async fn greet(

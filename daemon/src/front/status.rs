@@ -7,18 +7,32 @@ use super::catalogue::Target;
 use super::{Current, Front};
 use crate::policy::Caller;
 
-pub async fn report(front: &Front, current: &Current, caller: &Caller<'_>) -> Value {
+#[derive(Clone, Copy)]
+pub enum Health {
+    Fresh,
+    Recent,
+}
+
+pub async fn report(
+    front: &Front,
+    current: &Current,
+    caller: &Caller<'_>,
+    health: Health,
+) -> Value {
     let sources = current.sources_of(caller).map(|source| async move {
         let tools = current.catalogue.listed_for(caller);
         let tools =
             tools.filter(|entry| entry.source_name() == Some(&source.settings.name)).count();
-        let problem = source.probe().await.err();
+        let problem = match health {
+            Health::Fresh => source.probe().await.err().map(|error| error.to_string()),
+            Health::Recent => source.recent_problem().await,
+        };
         json!({
             "name": source.settings.name,
             "kind": source.settings.kind,
             "writes": source.settings.writes,
             "healthy": problem.is_none(),
-            "problem": problem.map(|error| error.to_string()),
+            "problem": problem,
             "tools": tools,
             "restarts": source.restarts(),
             "process": source.description().map(|description| description.confinement.clone()),

@@ -14,7 +14,7 @@ use crate::config::is_plain_name;
 use crate::text::printable;
 
 const WORKER_PREFIX: &str = "bulkhead-";
-const LONGEST_LOG_LINE: u64 = 2048;
+const LONGEST_LOG_LINE: u64 = 4096;
 const LOG_LINES_PER_SECOND: u32 = 100;
 
 pub struct Programs {
@@ -74,23 +74,28 @@ pub fn start_worker(program: &Path, source: &str) -> io::Result<(Child, Channel)
     Ok((child, channel))
 }
 
+pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while stderr.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0) {
+        log(String::from_utf8_lossy(&line).trim_end());
+        line.clear();
+    }
+}
+
 /// A worker's words are untrusted, so they are bounded and escaped.
 fn log_lines(stderr: impl Read, source: &str) {
-    let mut stderr = BufReader::new(stderr);
     let (mut second, mut lines) = (Instant::now(), 0);
-    let mut line = Vec::new();
-    while stderr.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0) {
+    read_lines(stderr, |line| {
         if second.elapsed() > Duration::from_secs(1) {
             (second, lines) = (Instant::now(), 0);
         }
         lines += 1;
         if lines < LOG_LINES_PER_SECOND {
-            warn!(source, "{}", printable(String::from_utf8_lossy(&line).trim_end()));
+            warn!(source, "{}", printable(line));
         } else if lines == LOG_LINES_PER_SECOND {
             warn!(source, "the worker says too much; dropping its lines for a second");
         }
-        line.clear();
-    }
+    });
 }
 
 /// The pause before a restart doubles for as long as the child keeps dying young.

@@ -1,7 +1,7 @@
 //! The front, as the supervisor's threads see it.
 
 use std::os::fd::BorrowedFd;
-use std::process::Child;
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -31,7 +31,13 @@ impl FrontProcess {
     /// Call this from the main thread: the kernel kills the front when the calling thread ends.
     pub fn start(&self, programs: &Programs, endpoints: &Endpoints, config: &Config) -> Result<()> {
         let (mut command, channel) = children::command(&programs.own)?;
-        *self.child.lock() = Some(command.arg("front").spawn().context("cannot start the front")?);
+        let mut child = command
+            .arg("front")
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("cannot start the front")?;
+        let stderr = child.stderr.take().context("the front has no standard error")?;
+        *self.child.lock() = Some(child);
         drop(command);
 
         let (endpoints, fds): (_, Vec<_>) = endpoints.for_front().unzip();
@@ -42,12 +48,16 @@ impl FrontProcess {
         let _ = channel.send(&start, &fds);
         let channel = self.channel.lock().insert(Arc::new(channel)).clone();
 
+        let logger = std::thread::spawn(move || children::read_lines(stderr, crate::log::relay));
         let (events, child) = (self.events.clone(), self.child.clone());
         std::thread::spawn(move || {
             while let Ok((message, _)) = channel.receive() {
                 let _ = events.send(Event::Front(message));
             }
-            if let Some(Ok(status)) = child.lock().take().map(children::end) {
+            let status = child.lock().take().map(children::end);
+            // Its last words come before the news of its end.
+            let _ = logger.join();
+            if let Some(Ok(status)) = status {
                 let _ = events.send(Event::FrontEnded(status));
             }
         });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_ipc::{Channel, Rejection, Setup, Verdict};
@@ -20,15 +20,17 @@ use tracing::warn;
 use super::broker::Broker;
 use super::children::{self, Backoff};
 use super::front_process::FrontProcess;
-use crate::config::{Config, Source, SourceSettings};
+use crate::config::{Config, Source};
 use crate::control::{SourceId, ToFront};
 
 const FIRST_VERDICT_TIME: Duration = Duration::from_secs(10);
 
+const PARTING_TIME: Duration = Duration::from_secs(2);
+
 pub struct Keeper {
     pub id: SourceId,
     shared: Arc<Shared>,
-    thread: JoinHandle<()>,
+    thread: Option<JoinHandle<()>>,
 }
 
 pub enum Place {
@@ -103,20 +105,15 @@ impl Keeper {
             setup,
             first_verdict: Some(first_verdict),
         };
-        let thread = std::thread::spawn(move || duty.keep_running());
+        let thread = Some(std::thread::spawn(move || duty.keep_running()));
         (
             Self { id, shared, thread },
             FirstVerdict { source: source.settings.name.clone(), verdict },
         )
     }
 
-    /// Its link to the front is not the supervisor's to watch, so it has to be told when that ends.
-    pub fn is_service(&self) -> bool {
-        self.shared.source.socket.is_some()
-    }
-
-    pub fn for_front(&self) -> (SourceId, SourceSettings) {
-        (self.id, self.shared.source.settings.clone())
+    pub fn source(&self) -> &Source {
+        &self.shared.source
     }
 
     /// Ends the worker with this number, unless it has been replaced already, or with `None` any.
@@ -137,17 +134,36 @@ impl Keeper {
     pub fn retire(&self) {
         self.shared.state.lock().is_retired = true;
         self.shared.changed.notify_all();
+        if self.source().socket.is_some() {
+            self.restart(None);
+        }
     }
 
-    /// Waits for a retired worker to exit, and kills it at the deadline.
-    pub fn finish(self, deadline: Instant) {
-        let mut state = self.shared.state.lock();
-        self.shared.changed.wait_while_until(&mut state, |state| state.running.is_some(), deadline);
-        if let Some((_, channel)) = &state.running {
-            channel.close();
-        }
-        drop(state);
-        let _ = self.thread.join();
+    /// For a worker that has had no call.
+    pub fn abandon(self) {
+        self.retire();
+        self.restart(None);
+    }
+
+    pub fn await_last_calls(&self) {
+        self.await_exit(Duration::from_millis(self.source().settings.timeout_ms) * 2);
+    }
+
+    fn await_exit(&self, time: Duration) {
+        self.shared.changed.wait_while_for(
+            &mut self.shared.state.lock(),
+            |state| state.running.is_some(),
+            time,
+        );
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.retire();
+        self.await_exit(PARTING_TIME);
+        self.restart(None);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 

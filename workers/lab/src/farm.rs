@@ -69,8 +69,10 @@ pub async fn instances(lab: &Lab) -> Result<Vec<Instance>, Error> {
             )
             .await?,
         )?;
+        // A lock's value is a binary id.
         let text = |field: &Value| {
-            String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?).ok()
+            let bytes = BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).ok()?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
         };
         Ok(found["kvs"]
             .as_array()

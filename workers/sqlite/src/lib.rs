@@ -77,27 +77,28 @@ impl Worker for Sqlite {
     }
 
     async fn probe(&self, stop: Stop) -> Result<(), Error> {
-        self.database.read(stop, schema::probe).await
+        self.database.read("", stop, schema::probe).await
     }
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
-        let bounds = self.bounds;
-        self.database.read(stop, move |session| tools::read(session, &call, bounds)).await
+        let (bounds, caller) = (self.bounds, call.caller.clone());
+        self.database.read(&caller, stop, move |session| tools::read(session, &call, bounds)).await
     }
 
     async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
         let (script, bounds, time) = (write::Script::of(&call)?, self.bounds, self.preview_time);
         self.database
-            .write(stop, move |session, watch| {
+            .write(&call.caller, stop, move |session, watch| {
                 write::preview(session, watch, &script, bounds, time)
             })
             .await
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
+        let caller = commit.call.caller.clone();
         let (script, bounds) = (write::Script::of(&commit.call)?, self.bounds);
         self.database
-            .write(stop, move |session, watch| {
+            .write(&caller, stop, move |session, watch| {
                 write::commit(session, watch, &script, bounds, &commit)
             })
             .await

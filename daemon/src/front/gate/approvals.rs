@@ -18,15 +18,19 @@ pub struct Decision {
     reason: Option<String>,
 }
 
-/// The plans that wait, oldest first. An approver sees those of its sources, and others their own.
-pub fn waiting(front: &Front, caller: &Caller<'_>) -> Vec<Value> {
+/// An approver sees the plans of its sources, and any caller its own.
+pub fn waiting_for(front: &Front, caller: &Caller<'_>) -> Vec<Value> {
+    waiting(front, |identity, request| identity == caller.identity || may_decide(caller, request))
+}
+
+/// The plans that wait, oldest first, of those whose caller and request are wanted.
+pub fn waiting(front: &Front, is_wanted: impl Fn(&str, &Value) -> bool) -> Vec<Value> {
     let mut plans = front.plans.lock();
     let shown = plans.live(Instant::now()).filter_map(|(key, plan)| {
         let Approval::Waiting(request) = &plan.approval else { return None };
         let mut shown = object! { "plan_id": plan.id };
         shown.extend(request.as_object()?.clone());
-        (key.identity == caller.identity || may_decide(caller, request))
-            .then_some(Value::Object(shown))
+        is_wanted(&key.identity, request).then_some(Value::Object(shown))
     });
     let mut shown = Vec::from_iter(shown);
     shown.sort_by_key(|plan| plan["requested"].to_string());

@@ -59,10 +59,11 @@ impl Database {
     /// Runs `work` on another thread, and again from the start if the file changed under it.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
+        caller: &str,
         stop: Stop,
         work: impl Fn(&Session) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
-        self.run(stop, move |database, watch| {
+        self.run(caller, stop, move |database, watch| {
             persist(&watch.stop, || database.read_once(watch, &work))
         })
         .await
@@ -91,6 +92,7 @@ impl Database {
     /// `work` commits.
     pub async fn write<T: Send + 'static>(
         self: &Arc<Self>,
+        caller: &str,
         stop: Stop,
         work: impl FnOnce(&Session, &Watch) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
@@ -98,7 +100,7 @@ impl Database {
         let busy =
             || Error::new(Code::Busy, "earlier writes took up this call's time", "Try again.");
         let _turn = stop.limit(turn.lock()).await.map_err(|_| busy())?;
-        self.run(stop, move |database, watch| {
+        self.run(caller, stop, move |database, watch| {
             let mut writer = persist(&watch.stop, || {
                 let mut writer = database.pool.writer()?;
                 writer.session().run_own("BEGIN IMMEDIATE").map_err(Fault::in_write)?;
@@ -122,6 +124,7 @@ impl Database {
 
     async fn run<T: Send + 'static>(
         self: &Arc<Self>,
+        caller: &str,
         stop: Stop,
         job: impl FnOnce(&Self, &Watch) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
@@ -129,7 +132,7 @@ impl Database {
         let watch = Arc::new(Watch::new(stop));
         let (database, watched) = (self.clone(), watch.clone());
         self.threads
-            .run(&watch.stop, move || job(&database, &watched), || watch.interrupt_if_due())
+            .run(caller, &watch.stop, move || job(&database, &watched), || watch.interrupt_if_due())
             .await?
     }
 
