@@ -1,6 +1,6 @@
 """Lists and calls tools with the official Python SDK, and prints what it saw.
 
-Usage: sdk_client.py MODE stdio COMMAND... | MODE http URL TOKEN
+Usage: sdk_client.py MODE stdio COMMAND... | MODE http|sse URL TOKEN
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import sys
 
 import httpx2
 from mcp import Client, StdioServerParameters
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import TextContent
 
@@ -17,7 +18,10 @@ def open_client(mode: str, transport: str, target: list[str]) -> Client:
     if transport == "stdio":
         return Client(StdioServerParameters(command=target[0], args=target[1:]), mode=mode)
     url, token = target
-    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False)
+    headers = {"Authorization": f"Bearer {token}"}
+    if transport == "sse":
+        return Client(sse_client(url, headers=headers), mode=mode)
+    http = httpx2.AsyncClient(headers=headers)
     return Client(streamable_http_client(url, http_client=http), mode=mode)
 
 

@@ -11,6 +11,7 @@ mod gate;
 mod lab;
 mod mcp;
 mod processes;
+mod service;
 mod sqlite;
 
 /// A table with a few rows.

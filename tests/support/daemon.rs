@@ -35,6 +35,16 @@ impl Daemon {
         Http::new(self.port)
     }
 
+    /// Sends SIGHUP, and returns the line that says how it went.
+    pub fn reload(&self) -> String {
+        let start = self.log().len();
+        let verdict =
+            || self.log()[start..].lines().find(|line| line.contains("reloaded")).map(String::from);
+        self.process().signal(Signal::SIGHUP);
+        wait_until("it has reloaded", || verdict().is_some());
+        verdict().unwrap()
+    }
+
     pub fn stop(mut self) {
         self.process().signal(Signal::SIGTERM);
         assert_eq!(self.exit_status(), Some(0));

@@ -60,13 +60,12 @@ fn network(text: &str) -> Option<IpNet> {
 }
 
 fn default_gateway() -> Option<Ipv4Addr> {
-    std::fs::read_to_string("/proc/net/route").ok()?.lines().find_map(|route| match Vec::from_iter(
-        route.split_whitespace(),
-    )[..]
-    {
-        [_, "00000000", gateway, ..] => {
-            u32::from_str_radix(gateway, 16).ok().map(|address| address.to_ne_bytes().into())
+    std::fs::read_to_string("/proc/self/net/route").ok()?.lines().find_map(|route| {
+        match Vec::from_iter(route.split_whitespace())[..] {
+            [_, "00000000", gateway, ..] => {
+                u32::from_str_radix(gateway, 16).ok().map(|address| address.to_ne_bytes().into())
+            }
+            _ => None,
         }
-        _ => None,
     })
 }
