@@ -4,10 +4,50 @@ export PATH := $(BULKHEAD_TOOLS)/bin:$(PATH)
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh')
 SUITE = cargo test --locked --workspace --test suite -- --ignored
 
-.PHONY: build demo test test-outside test-data test-root test-farm farm lint bench bench-farm
+LAB_DESTDIR = $(DESTDIR)
+UNITDIR = /usr/lib/systemd/system
+ZSHDIR = /usr/share/zsh/site-functions
+WORKERS = sqlite faircom
+PACKAGES = $(CURDIR)/target/packages
+
+.PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
+	test-kernel farm lint bench bench-farm
 
 build:
 	cargo build --locked --release
+
+# After `make build`. It needs go-md2man.
+install:
+	install -Dt $(DESTDIR)/usr/bin target/release/bulkhead
+	install -Dt $(DESTDIR)/usr/libexec/bulkhead $(WORKERS:%=target/release/bulkhead-%)
+	install -Dt $(LAB_DESTDIR)/usr/sbin target/release/bulkhead-lab
+	install -d $(DESTDIR)/etc/bulkhead/conf.d $(LAB_DESTDIR)/etc/bulkhead-lab target/manual
+	install -m644 -t $(DESTDIR)/etc/bulkhead packaging/bulkhead.toml
+	install -Dm644 packaging/bulkhead.logrotate $(DESTDIR)/etc/logrotate.d/bulkhead
+	install -Dm644 -t $(DESTDIR)$(UNITDIR) systemd/bulkhead.service systemd/bulkhead.socket
+	install -Dm644 -t $(LAB_DESTDIR)$(UNITDIR) systemd/bulkhead-lab.service
+	install -Dm644 systemd/bulkhead.sysusers $(DESTDIR)/usr/lib/sysusers.d/bulkhead.conf
+	install -Dm644 systemd/bulkhead-lab.sysusers $(LAB_DESTDIR)/usr/lib/sysusers.d/bulkhead-lab.conf
+	install -Dm644 systemd/bulkhead.tmpfiles $(DESTDIR)/usr/lib/tmpfiles.d/bulkhead.conf
+	install -Dm644 -t $(DESTDIR)/usr/share/doc/bulkhead docs/*
+	install -Dm644 -t $(DESTDIR)/usr/share/doc/bulkhead/examples packaging/examples/*
+	target/release/bulkhead manual target/manual
+	install -Dm644 -t $(DESTDIR)/usr/share/man/man8 target/manual/*.8
+	install -Dm644 target/manual/bulkhead.bash $(DESTDIR)/usr/share/bash-completion/completions/bulkhead
+	install -Dm644 -t $(DESTDIR)/usr/share/fish/vendor_completions.d target/manual/bulkhead.fish
+	install -Dm644 -t $(DESTDIR)$(ZSHDIR) target/manual/_bulkhead
+	packaging/manual-page docs/configuration.md $(DESTDIR)/usr bulkhead.toml 5 "Bulkhead's configuration"
+	packaging/manual-page docs/lab.md $(LAB_DESTDIR)/usr bulkhead-lab 8 "Bulkhead's worker for lab boards"
+
+# Both write to target/packages.
+deb:
+	mkdir -p $(PACKAGES)
+	dpkg-buildpackage -Ppkg.bulkhead.rustup --rules-target=binary
+	dh_clean
+
+rpm:
+	rpmbuild -bb --build-in-place --nodeps $(if $(shell rpm -E '%{?_unitdir}'),,--load rpm/fallback.macros) \
+		-D '_topdir $(CURDIR)/target/rpm' -D '_rpmdir $(PACKAGES)' rpm/bulkhead.spec
 
 demo: build
 	cargo run --locked --release --quiet -- demo
@@ -35,6 +75,18 @@ test-farm:
 	cargo test --locked --workspace --no-run
 	tests/farm/run $(SUITE) ::farm::
 
+# As root, under a real systemd.
+test-packages:
+	tests/outside/install packages
+	$(MAKE) -j1 deb rpm
+	tests/packages/run
+
+# As root, on Debian 12's own kernel. CI leaves it out.
+test-kernel:
+	tests/outside/install packages kernel
+	$(MAKE) deb
+	tests/packages/kernel
+
 farm: build
 	tests/outside/install farm
 	tests/farm/run
@@ -47,7 +99,7 @@ lint:
 	shellcheck $(SCRIPTS)
 	$(BULKHEAD_TOOLS)/python/bin/ruff check --line-length 100 tests
 	$(BULKHEAD_TOOLS)/python/bin/ruff format --line-length 100 --check tests
-	$(BULKHEAD_TOOLS)/python/bin/mypy --strict tests/outside tests/farm
+	$(BULKHEAD_TOOLS)/python/bin/mypy --strict tests/outside tests/farm tests/packages
 
 # ONLY=word runs the parts whose name has that word.
 bench:

@@ -7,6 +7,7 @@ mod client_config;
 mod connect;
 mod demo;
 mod inspect;
+mod manual;
 mod reload;
 mod render;
 mod serve;
@@ -67,6 +68,8 @@ enum Command {
     #[command(hide = true)]
     Reload(reload::Reload),
     #[command(hide = true)]
+    Manual(manual::Manual),
+    #[command(hide = true)]
     Front,
 }
 
@@ -99,6 +102,7 @@ fn run(command: Command) -> Result<()> {
         Command::Audit(command) => command.run(),
         Command::Stats(command) => command.run(),
         Command::Reload(command) => command.run(),
+        Command::Manual(command) => command.run(),
         Command::Token(command) => command.run(),
         Command::ClientConfig(command) => command.run(),
         Command::Front => crate::front::run(),

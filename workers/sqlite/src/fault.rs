@@ -59,7 +59,7 @@ impl Fault {
             Code::Unavailable,
             "the database cannot be written: permission denied, or a read-only file system",
             format!(
-                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under systemd, add the folder to ReadWritePaths=."
+                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under systemd, also add ReadWritePaths=FOLDER with `systemctl edit bulkhead`, and restart."
             ),
         ))
     }
@@ -75,13 +75,30 @@ impl Fault {
     pub fn cannot_open(path: &Path, cause: &io::Error) -> Self {
         let (shown, uid) = (path.display(), nix::unistd::geteuid());
         let (message, hint) = match cause.raw_os_error() {
+            Some(libc::ENOENT) if path.starts_with("/tmp") || path.starts_with("/var/tmp") => (
+                format!("the database {shown} does not exist"),
+                format!(
+                    "Correct the source's path. The systemd unit has a /tmp of its own: add BindPaths={} with `systemctl edit bulkhead`, and restart.",
+                    quoted(path.parent().unwrap_or(path))
+                ),
+            ),
             Some(libc::ENOENT) => (
                 format!("the database {shown} does not exist"),
                 "Correct the source's path, or create the file.".to_owned(),
             ),
             Some(libc::EACCES) => (
                 format!("the database {shown} is not readable: permission denied"),
-                format!("Let uid {uid} read the file and search (x) each folder above it."),
+                format!(
+                    "Let uid {uid} read the file and search each folder above it: setfacl -m u:{uid}:r {}*; setfacl -m u:{uid}:x {}",
+                    quoted(path),
+                    Vec::from_iter(
+                        path.ancestors()
+                            .skip(1)
+                            .filter(|folder| folder.parent().is_some())
+                            .map(quoted)
+                    )
+                    .join(" ")
+                ),
             ),
             Some(libc::EINVAL) => (
                 format!("{shown} is not a regular file"),
@@ -207,4 +224,8 @@ fn not_authorized() -> Error {
         "Read tools only read. ATTACH, extensions, temporary objects, transaction control and \
          pragmas that set something are never allowed.",
     )
+}
+
+fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
