@@ -13,8 +13,9 @@ PACKAGES = $(CURDIR)/target/packages
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
 	test-kernel farm lint bench bench-farm
 
+# The same executables go into both packages, whichever flags their tools set.
 build:
-	cargo build --locked --release
+	env -u CFLAGS cargo build --locked --release
 
 # After `make build`. It needs go-md2man.
 install:
@@ -103,7 +104,7 @@ lint:
 
 # ONLY=word runs the parts whose name has that word.
 bench:
-	tests/outside/install bench
+	tests/outside/install bench system
 	cargo bench --locked --bench bench -- $(ONLY)
 
 bench-farm:

@@ -27,6 +27,8 @@ make build
 
 %install
 make install DESTDIR=%{buildroot}
+gzip -n9 %{buildroot}%{_mandir}/man*/*
+mkdir -p %{buildroot}/var/log/bulkhead
 
 %pre
 %sysusers_create_package bulkhead systemd/bulkhead.sysusers
@@ -59,6 +61,7 @@ make install DESTDIR=%{buildroot}
 %dir %{_sysconfdir}/bulkhead/conf.d
 %config(noreplace) %{_sysconfdir}/bulkhead/bulkhead.toml
 %config(noreplace) %{_sysconfdir}/logrotate.d/bulkhead
+%dir %attr(0750, bulkhead, bulkhead) /var/log/bulkhead
 %{_bindir}/bulkhead
 %{_libexecdir}/bulkhead
 %{_unitdir}/bulkhead.s*

@@ -22,7 +22,7 @@ pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in};
 pub use setup::{
     Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,
 };
-pub use tool::{Argument, Group, Risk, Tool};
+pub use tool::{Argument, Form, Group, Risk, Tool};
 
 /// A JSON object.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -43,9 +43,22 @@ impl Risk {
     }
 }
 
+/// How MCP offers it. A resource's result is JSON, and a prompt's is text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    #[default]
+    Tool,
+    /// The URI after `bulkhead://SOURCE/`. A segment such as `{table}` is an argument.
+    Resource(String),
+    Prompt,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
+    #[serde(default)]
+    pub form: Form,
     /// More names under which it can be called.
     #[serde(default)]
     pub unlisted_names: Vec<String>,
@@ -72,6 +85,7 @@ impl Tool {
     pub fn new(name: &str, group: Group, risk: Risk, description: &str) -> Self {
         Self {
             name: name.to_owned(),
+            form: Form::Tool,
             unlisted_names: Vec::new(),
             description: description.to_owned(),
             group,

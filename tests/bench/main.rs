@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod analytics;
 mod faircom;
 mod lab;
 mod load;
@@ -11,8 +12,12 @@ mod sqlite;
 
 type Part = (&'static str, fn());
 
-const PARTS: &[Part] =
-    &[("sqlite-http", sqlite::over_http), ("faircom", faircom::overhead), ("farm", lab::status)];
+const PARTS: &[Part] = &[
+    ("sqlite-http", sqlite::over_http),
+    ("analytics", analytics::large_table),
+    ("faircom", faircom::overhead),
+    ("farm", lab::status),
+];
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));

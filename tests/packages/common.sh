@@ -1,6 +1,7 @@
 #!/bin/bash
 # What the scenarios share. They run inside the booted system.
 set -Eeuo pipefail
+echo "Dpkg::Use-Pty 0;" >/etc/apt/apt.conf.d/quiet
 trap 'echo "Failed at ${BASH_SOURCE[0]}:$LINENO: $BASH_COMMAND" >&2' ERR
 
 has() {
@@ -54,7 +55,7 @@ smoke_test() {
 
     bulkhead status | has 'Landlock ABI'
     bulkhead check | has 'Landlock ABI'
-    [ "$(pgrep -c bulkhead)" = 4 ]
+    [ "$(pgrep -c bulkhead)" = 3 ]
     for pid in $(pgrep bulkhead); do
         has $'Uid:\t'"$(id -u bulkhead)" <"/proc/$pid/status"
         fails grep -E '^Cap.*\s0*[1-9a-f]' "/proc/$pid/status"

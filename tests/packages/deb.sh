@@ -28,10 +28,12 @@ fails write | has ReadWritePaths=
 echo '-- A credential reaches the worker that has the network'
 install -m600 <(echo from-systemd) /root/edge
 drop_in ReadWritePaths=/srv/shop LoadCredential=edge:/root/edge WatchdogSec=2
+echo '127.0.0.1 edge' >>/etc/hosts
 python3 /pkg/listen.py 8080 >/run/heard &
-add_source edge 'kind = "faircom"' 'base_url = "http://localhost:8080"' 'username = "u"' 'password.credential = "edge"'
-heard() { bulkhead status || grep from-systemd /run/heard; }
-eventually heard
+eventually grep ':1F90 ' /proc/net/tcp
+add_source edge 'kind = "faircom"' 'base_url = "http://edge:8080"' 'timeout_seconds = 2' \
+    'username = "u"' 'password.credential = "edge"'
+fails bulkhead call edge_list_tables
 has from-systemd </run/heard
 
 echo '-- The watchdog'

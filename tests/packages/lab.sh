@@ -19,11 +19,11 @@ systemctl start bulkhead-lab
 has $'Uid:\t0' <"/proc/$(systemctl show -P MainPID bulkhead-lab)/status"
 add_source lab 'kind = "lab"' 'socket = "/run/bulkhead-lab/lab.sock"' 'writes = "confirm"' 'dangerous = true'
 
-on_desk() { bulkhead call --json "lab_$1" resource=desk "${@:2}"; }
+on_desk() { bulkhead call --json "lab_$1" resource_id=desk "${@:2}"; }
 on_desk lock
 on_desk console_open
 on_desk console_send text=hello
 on_desk console_expect patterns='["HELLO"]' | has '"matched":true'
-on_desk fc_command command='power on' confirm_write=true
+on_desk fc_command command=power args='["on"]'
 systemctl restart bulkhead-lab
 eventually on_desk unlock

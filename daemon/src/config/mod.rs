@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::document::Document;
 pub use self::listen::{HttpSettings, Listen, Overrides, Tls, Transport};
-pub use self::sources::{Source, SourceSettings, Writes};
+pub use self::sources::{Offer, Source, SourceSettings, Writes};
 use crate::policy::Policy;
 use crate::{log, usage};
 

@@ -1,5 +1,6 @@
 //! `[sources.*]`: the keys that every kind has. The rest are for the worker to judge.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -18,6 +19,8 @@ const COMMON_KEYS: &[&str] = &[
     "timeout_seconds",
     "max_result_bytes",
     "max_rows",
+    "keep",
+    "offer",
 ];
 
 #[derive(Deserialize)]
@@ -33,6 +36,19 @@ struct Common {
     timeout_seconds: Option<f64>,
     max_result_bytes: Option<usize>,
     max_rows: Option<usize>,
+    keep: Option<Vec<String>>,
+    #[serde(default)]
+    offer: BTreeMap<String, Offer>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Offer {
+    pub from: String,
+    pub description: Option<String>,
+    pub uri: Option<String>,
+    #[serde(default)]
+    pub fixed: Object,
 }
 
 #[derive(Clone, PartialEq)]
@@ -58,6 +74,9 @@ pub struct SourceSettings {
     pub dangerous: bool,
     pub timeout_ms: u64,
     pub bounds: Bounds,
+    /// Which of the worker's tools are offered under their own names. `None` is all.
+    pub keep: Option<Vec<String>>,
+    pub offers: BTreeMap<String, Offer>,
 }
 
 /// What a commit needs.
@@ -135,6 +154,8 @@ impl Source {
                 dangerous: common.dangerous,
                 timeout_ms: (timeout * 1000.0) as u64,
                 bounds,
+                keep: common.keep,
+                offers: common.offer,
             },
             path: common.path.map(|path| document.folder_of(&["sources", name, "path"]).join(path)),
             socket: common.socket.map(|path| folder.join(path)),

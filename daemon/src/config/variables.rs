@@ -85,6 +85,24 @@ const SERVERS: &[Server] = &[
                 json!(super::default_audit_path().map(|log| log.with_file_name("lab")))
         },
     },
+    Server {
+        selected_by: &["DATABRIDGE_DB_PATH", "DATABRIDGE_TRANSPORT"],
+        base: include_str!("../../../packaging/examples/titanic.toml"),
+        variables: &[
+            ("DATABRIDGE_DB_PATH", "sources.titanic.path", Form::Path),
+            ("DATABRIDGE_MAX_RESULTS", "sources.titanic.max_rows", Form::Number),
+            ("DATABRIDGE_QUERY_TIMEOUT", "sources.titanic.timeout_seconds", Form::Number),
+            ("DATABRIDGE_TRANSPORT", "serve.transport", Form::Text),
+            ("DATABRIDGE_HOST", "serve.host", Form::Text),
+            ("DATABRIDGE_PORT", "serve.port", Form::Number),
+        ],
+        // Its host and port did not imply HTTP.
+        finish: |tree| {
+            if tree["serve"]["transport"].is_null() {
+                tree["serve"]["transport"] = json!("stdio");
+            }
+        },
+    },
 ];
 
 const FOR_ALL: &[(&str, &str, Form)] = &[

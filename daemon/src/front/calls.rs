@@ -74,7 +74,8 @@ impl Asking<'_> {
         })?;
         let aliases = entry.tool.aliases.iter().filter(|(alias, _)| given.contains_key(*alias));
         let aliases_used = aliases.map(|(alias, name)| (alias.clone(), name.clone())).collect();
-        let arguments = arguments::check(entry.name(), &entry.tool, given)?;
+        let mut arguments = arguments::check(entry.name(), &entry.tool, given)?;
+        arguments.extend(entry.fixed.clone());
         match &entry.target {
             Target::Own(tool) => Ok(tool.answer(self, &arguments).await.to_string()),
             Target::Worker { source, flags } => {

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Risk, Tool};
+use bulkhead_ipc::{Form, Object, Risk, Tool};
 use rmcp::model::ToolAnnotations;
 
 use super::gate::FlagNames;
+use super::offers;
 use super::own_tools::OwnTool;
 use super::source::Source;
 use crate::config::is_plain_name;
@@ -18,6 +19,7 @@ const LONGEST_NAME: usize = 64;
 #[derive(Default)]
 pub struct Catalogue {
     entries: Vec<Entry>,
+    resources_and_prompts: Vec<Entry>,
     by_name: HashMap<String, usize>,
     by_unlisted_name: HashMap<String, usize>,
 }
@@ -28,6 +30,8 @@ pub struct Entry {
     pub tool: Tool,
     /// As clients see it.
     pub listing: rmcp::model::Tool,
+    /// Arguments that the administrator has given, and callers cannot.
+    pub fixed: Object,
 }
 
 pub enum Target {
@@ -43,9 +47,7 @@ impl Catalogue {
     pub fn new(sources: &[Arc<Source>]) -> Result<Self, String> {
         let mut catalogue = Self::default();
         for source in sources {
-            for tool in source.description().iter().flat_map(|description| &description.tools) {
-                catalogue.add(Entry::of_worker(source, tool.clone()))?;
-            }
+            catalogue.add_source(source)?;
         }
         for own in OwnTool::ALL {
             let tool = own.declare();
@@ -54,7 +56,43 @@ impl Catalogue {
         Ok(catalogue)
     }
 
+    fn add_source(&mut self, source: &Arc<Source>) -> Result<(), String> {
+        let (Some(description), settings) = (source.description(), &source.settings) else {
+            return Ok(());
+        };
+        let has = |name: &&String| description.tools.iter().any(|tool| tool.name == **name);
+        if let Some(name) = settings.keep.iter().flatten().find(|name| !has(name)) {
+            return Err(format!("sources.{}.keep: the source has no {name}", settings.name));
+        }
+        let is_kept =
+            |tool: &&Tool| settings.keep.as_ref().is_none_or(|keep| keep.contains(&tool.name));
+        for mut tool in description.tools.iter().filter(is_kept).cloned() {
+            if let Form::Resource(uri) = &mut tool.form {
+                *uri = format!("bulkhead://{}/{uri}", settings.name);
+            }
+            self.add(Entry::of_worker(source, &tool.name.clone(), tool, Object::new()))?;
+        }
+        for (name, offer) in &settings.offers {
+            let (tool, fixed) = offers::original(offer, &description.tools)
+                .map_err(|why| format!("sources.{}.offer.{name}: {why}", settings.name))?;
+            self.add(Entry::of_worker(source, name, tool, fixed))?;
+        }
+        Ok(())
+    }
+
     fn add(&mut self, entry: Entry) -> Result<(), String> {
+        if entry.tool.form != Form::Tool {
+            let is_same =
+                |other: &Entry| other.name() == entry.name() && other.tool.form == entry.tool.form;
+            if self.resources_and_prompts.iter().any(is_same) {
+                return Err(format!(
+                    "two sources offer {}. Give one of them another prefix.",
+                    entry.name()
+                ));
+            }
+            self.resources_and_prompts.push(entry);
+            return Ok(());
+        }
         let (name, source) = (entry.name(), entry.source_name().unwrap_or("Bulkhead itself"));
         if name.is_empty() || name.len() > LONGEST_NAME || !is_plain_name(name) {
             return Err(format!(
@@ -90,22 +128,32 @@ impl Catalogue {
         self.all().filter(|entry| entry.judge(caller).is_ok())
     }
 
+    pub fn resources_and_prompts<'a>(
+        &'a self,
+        caller: &'a Caller<'_>,
+    ) -> impl Iterator<Item = &'a Entry> {
+        self.resources_and_prompts
+            .iter()
+            .filter(|entry| entry.tool.risk == Risk::Read && entry.judge(caller).is_ok())
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter()
     }
 }
 
 impl Entry {
-    fn of_worker(source: &Arc<Source>, tool: Tool) -> Self {
-        let name = format!("{}{}", source.settings.prefix, tool.name);
-        let (tool, flags) = match tool.risk {
+    fn of_worker(source: &Arc<Source>, name: &str, tool: Tool, fixed: Object) -> Self {
+        let name = format!("{}{name}", source.settings.prefix);
+        let (mut tool, flags) = match tool.risk {
             Risk::Read => (tool, None),
             _ => {
                 let (tool, flags) = FlagNames::add_to(tool);
                 (tool, Some(flags))
             }
         };
-        Self::new(name, tool, Target::Worker { source: source.clone(), flags })
+        offers::withhold(&mut tool, &fixed);
+        Self { fixed, ..Self::new(name, tool, Target::Worker { source: source.clone(), flags }) }
     }
 
     fn new(name: String, tool: Tool, target: Target) -> Self {
@@ -115,7 +163,7 @@ impl Entry {
             .idempotent(tool.risk == Risk::Read)
             .open_world(false);
         let listing = rmcp::model::Tool::new(name, tool.description.clone(), tool.schema.clone());
-        Self { target, tool, listing: listing.annotate(annotations) }
+        Self { target, tool, listing: listing.annotate(annotations), fixed: Object::new() }
     }
 
     pub fn name(&self) -> &str {

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::Progress;
+use bulkhead_ipc::{Form, Object, Progress};
 use hyper::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
-    CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetPromptResult,
+    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, PromptMessage,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ResourceContents, Role,
+    ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -17,10 +20,11 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use super::calls::Asking;
+use super::catalogue::Entry;
 use super::gate::approvals;
 use super::http::Sender;
-use super::link::Interest;
-use super::{Current, Front, status};
+use super::link::{Interest, Outcome};
+use super::{Current, Front, resources, status};
 use crate::policy::{Caller, Credential};
 use crate::text::clipped;
 
@@ -65,6 +69,39 @@ impl Handler {
                 tell().await;
             }
         }
+    }
+
+    async fn run(
+        &self,
+        current: &Current,
+        caller: &Caller<'_>,
+        entry: &Entry,
+        arguments: Option<Object>,
+        context: &Context,
+    ) -> Result<Outcome, ErrorData> {
+        let asking = Asking {
+            front: &self.front,
+            current,
+            caller,
+            entry,
+            request_id: self.front.next_request_id(),
+            started: Instant::now(),
+            interest: Interest { progress: forward_progress(context), withdrawn: None },
+            address: http_sender(context).map(|sender| sender.address),
+        };
+        let outcome =
+            context.ct.run_until_cancelled(asking.call(arguments.unwrap_or_default())).await;
+        outcome.ok_or_else(|| ErrorData::internal_error("The call was cancelled.", None))
+    }
+
+    fn offered<T>(
+        &self,
+        context: &Context,
+        form: impl Fn(&Entry) -> Option<T>,
+    ) -> Result<Vec<T>, ErrorData> {
+        let current = self.front.current();
+        let caller = self.caller(&current, context)?;
+        Ok(current.catalogue.resources_and_prompts(&caller).filter_map(form).collect())
     }
 
     /// Asked anew for each request, so that a change of policy holds at once.
@@ -115,7 +152,12 @@ fn forward_progress(context: &Context) -> Option<watch::Sender<Progress>> {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(
-            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build(),
+            ServerCapabilities::builder()
+                .enable_prompts()
+                .enable_resources()
+                .enable_tools()
+                .enable_tool_list_changed()
+                .build(),
         )
         .with_server_info(Implementation::new("bulkhead", env!("CARGO_PKG_VERSION")))
         .with_instructions(INSTRUCTIONS)
@@ -162,27 +204,84 @@ impl ServerHandler for Handler {
         let caller = self.caller(&current, &context)?;
         let entry = current.entry(&caller, &request.name);
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
-        let (front, request_id) = (&self.front, self.front.next_request_id());
-        let interest = Interest { progress: forward_progress(&context), withdrawn: None };
-        let asking = Asking {
-            front,
-            current: &current,
-            caller: &caller,
-            entry,
-            request_id,
-            started: Instant::now(),
-            interest,
-            address: http_sender(&context).map(|sender| sender.address),
-        };
-        let call = asking.call(request.arguments.unwrap_or_default());
-        let result = match context.ct.run_until_cancelled(call).await {
-            Some(Ok(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Some(Err(error)) => {
+        let result = match self.run(&current, &caller, entry, request.arguments, &context).await? {
+            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(error) => {
                 CallToolResult::error(vec![ContentBlock::text(error.to_result().to_string())])
             }
-            None => return Err(ErrorData::internal_error("The call was cancelled.", None)),
         };
         Ok(result.into())
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        self.offered(&context, Entry::as_resource).map(ListResourcesResult::with_all_items)
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        self.offered(&context, Entry::as_template).map(ListResourceTemplatesResult::with_all_items)
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        self.offered(&context, Entry::as_prompt).map(ListPromptsResult::with_all_items)
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let current = self.front.current();
+        let caller = self.caller(&current, &context)?;
+        let found = current
+            .catalogue
+            .resources_and_prompts(&caller)
+            .find_map(|entry| Some((entry, entry.arguments_in(&request.uri)?)));
+        let (entry, arguments) = found.ok_or_else(|| {
+            ErrorData::resource_not_found(
+                "There is no such resource.",
+                Some(json!({ "uri": request.uri })),
+            )
+        })?;
+        let text = self
+            .run(&current, &caller, entry, Some(arguments), &context)
+            .await?
+            .map_err(resources::protocol_error)?;
+        Ok(ReadResourceResult::new(vec![
+            ResourceContents::text(text, request.uri).with_mime_type(resources::JSON),
+        ])
+        .into())
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        context: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let current = self.front.current();
+        let caller = self.caller(&current, &context)?;
+        let entry = current
+            .catalogue
+            .resources_and_prompts(&caller)
+            .find(|entry| entry.tool.form == Form::Prompt && entry.name() == request.name);
+        let entry =
+            entry.ok_or_else(|| ErrorData::invalid_params("There is no such prompt.", None))?;
+        let text = self
+            .run(&current, &caller, entry, request.arguments, &context)
+            .await?
+            .map_err(resources::protocol_error)?;
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
     }
 
     /// Methods for Bulkhead's own commands. They are not tools, and HTTP does not carry them.

@@ -15,7 +15,9 @@ mod link;
 mod listeners;
 mod mcp;
 mod metrics;
+mod offers;
 mod own_tools;
+mod resources;
 mod source;
 mod status;
 

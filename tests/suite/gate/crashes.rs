@@ -15,7 +15,8 @@ fn no_kill_loses_repeats_or_hides_a_write() {
     let mut acknowledged = BTreeSet::new();
     for round in 0..ROUNDS {
         if round == ROUNDS / 2 {
-            site.owner().execute_batch("PRAGMA journal_mode = wal").unwrap();
+            let to_wal = || site.owner().execute_batch("PRAGMA journal_mode = wal").is_ok();
+            wait_until("the last round's locks are gone", to_wal);
         }
         let mut agent = site.stdio();
         // Also shows that a journal left by the last round is rolled back.

@@ -66,7 +66,7 @@ fn a_broken_view_spoils_only_itself() {
     assert_has(&tables[0]["error"], "no such table: main.gone");
     assert_eq!(
         tables[1],
-        json!({"table": "customers", "type": "table", "column_names": ["id", "name"]})
+        json!({"table": "customers", "type": "table", "column_names": ["id", "name"], "row_count": 0})
     );
     assert_has(&agent.call("describe_table", json!({"table_name": "broken"}))["sql"], "FROM gone");
 }

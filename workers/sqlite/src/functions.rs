@@ -1,4 +1,4 @@
-//! What the `sqlite3` shell has and the library lacks.
+//! What the `sqlite3` shell has and the library lacks, and what `rate_analysis` needs.
 
 use regex_lite::Regex;
 use rusqlite::Connection;
@@ -10,6 +10,7 @@ pub fn register(connection: &mut Connection) -> rusqlite::Result<()> {
         | FunctionFlags::SQLITE_DETERMINISTIC
         | FunctionFlags::SQLITE_INNOCUOUS;
     connection.create_scalar_function("regexp", 2, pure, regexp)?;
+    connection.create_scalar_function("yes_no", 1, pure, yes_no)?;
     rusqlite::vtab::series::load_module(connection)
 }
 
@@ -24,4 +25,18 @@ fn regexp(call: &mut Context<'_>) -> rusqlite::Result<Option<bool>> {
         Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Regex::new(pattern.as_str()?)?)
     })?;
     Ok(Some(pattern.is_match(&text)))
+}
+
+fn yes_no(call: &mut Context<'_>) -> rusqlite::Result<Option<bool>> {
+    let word = match call.get_raw(0) {
+        ValueRef::Null => return Ok(None),
+        value => value.as_str().unwrap_or_default().trim().to_lowercase(),
+    };
+    match word.as_str() {
+        "1" | "y" | "yes" | "t" | "true" => Ok(Some(true)),
+        "0" | "n" | "no" | "f" | "false" => Ok(Some(false)),
+        _ => Err(rusqlite::Error::UserFunctionError(
+            "the outcome has a value that is neither yes nor no".into(),
+        )),
+    }
 }

@@ -1,7 +1,9 @@
 //! The worker for one SQLite database. It can open no file and make no connection: the supervisor
 //! opens the database and its sidecars for it.
 
+mod analytics;
 mod database;
+mod defined;
 mod fault;
 mod functions;
 mod query;
@@ -12,17 +14,22 @@ mod tools;
 mod values;
 mod write;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Bounds, Call, Channel, Commit, Error, Preview, Rejection, Risk, Setup, Tool};
+use bulkhead_ipc::{
+    Bounds, Call, Channel, Commit, Error, Keyword, Preview, Rejection, Risk, Setup, Tool,
+};
 use bulkhead_sandbox::{HeldFiles, Rights};
 use bulkhead_sql::{KindList, StatementLists};
 use bulkhead_worker::{Stop, Worker};
 use serde::Deserialize;
 
 use crate::database::Database;
+use crate::defined::Defined;
+use crate::query::RowFormat;
 use crate::session::Rules;
 
 pub fn main() -> ExitCode {
@@ -45,6 +52,13 @@ struct Settings {
     #[serde(default)]
     deny_statements: KindList,
     preview_seconds: Option<f64>,
+    #[serde(default)]
+    row_format: Keyword<RowFormat>,
+    main_table: Option<String>,
+    #[serde(default)]
+    tables: BTreeMap<String, analytics::TableSettings>,
+    #[serde(default)]
+    tools: BTreeMap<String, Defined>,
 }
 
 struct Sqlite {
@@ -52,6 +66,16 @@ struct Sqlite {
     bounds: Bounds,
     /// How long a preview may hold the write lock.
     preview_time: Duration,
+    defined: Arc<BTreeMap<String, Defined>>,
+}
+
+impl Sqlite {
+    fn in_own_terms(&self, call: Call) -> Call {
+        match self.defined.get(&call.tool) {
+            Some(defined) => defined.rewrite(call),
+            None => call,
+        }
+    }
 }
 
 impl Worker for Sqlite {
@@ -61,11 +85,29 @@ impl Worker for Sqlite {
             .map_err(|cause| Rejection::new("preview_seconds", cause.to_string()))?;
         let statements =
             StatementLists { allow: settings.allow_statements, deny: settings.deny_statements };
-        let rules = Rules { hide: settings.hide, statements };
+        let rules = Rules {
+            hide: settings.hide,
+            statements,
+            row_format: settings.row_format.0,
+            main_table: settings.main_table,
+            tables: settings.tables,
+        };
+        if let Some(tool) = tools::all().iter().find(|tool| settings.tools.contains_key(&tool.name))
+        {
+            return Err(Rejection::new(
+                &format!("tools.{}", tool.name),
+                "a built-in tool has this name",
+            ));
+        }
         let path = setup.path.clone().ok_or(Rejection::new("", "missing field `path`"))?;
         let database = Database::new(path, rules, setup.max_risk > Risk::Read, supervisor)
             .map_err(|cause| Rejection::new("", format!("cannot start SQLite: {cause}")))?;
-        Ok(Self { database: Arc::new(database), bounds: setup.bounds, preview_time })
+        Ok(Self {
+            database: Arc::new(database),
+            bounds: setup.bounds,
+            preview_time,
+            defined: Arc::new(settings.tools),
+        })
     }
 
     fn rights(&self) -> Rights {
@@ -74,18 +116,29 @@ impl Worker for Sqlite {
 
     fn tools(&self) -> Vec<Tool> {
         tools::all()
+            .into_iter()
+            .chain(self.defined.iter().map(|(name, defined)| defined.declare(name)))
+            .collect()
     }
 
     async fn probe(&self, stop: Stop) -> Result<(), Error> {
-        self.database.read("", stop, schema::probe).await
+        let defined = self.defined.clone();
+        self.database
+            .read("", stop, move |session| {
+                schema::probe(session)?;
+                analytics::check_settings(session)?;
+                defined.iter().try_for_each(|(name, defined)| defined.check(name, session))
+            })
+            .await
     }
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
-        let (bounds, caller) = (self.bounds, call.caller.clone());
+        let (bounds, caller, call) = (self.bounds, call.caller.clone(), self.in_own_terms(call));
         self.database.read(&caller, stop, move |session| tools::read(session, &call, bounds)).await
     }
 
     async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+        let call = self.in_own_terms(call);
         let (script, bounds, time) = (write::Script::of(&call)?, self.bounds, self.preview_time);
         self.database
             .write(&call.caller, stop, move |session, watch| {
@@ -96,7 +149,8 @@ impl Worker for Sqlite {
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
         let caller = commit.call.caller.clone();
-        let (script, bounds) = (write::Script::of(&commit.call)?, self.bounds);
+        let (script, bounds) =
+            (write::Script::of(&self.in_own_terms(commit.call.clone()))?, self.bounds);
         self.database
             .write(&caller, stop, move |session, watch| {
                 write::commit(session, watch, &script, bounds, &commit)

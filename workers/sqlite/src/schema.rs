@@ -3,10 +3,11 @@
 use bulkhead_ipc::{Bounds, Code, Error, suggest};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::analytics::relations;
 use crate::fault::Fault;
-use crate::query::ENVELOPE_BYTES;
+use crate::query::{ENVELOPE_BYTES, RowFormat};
 use crate::session::Session;
 
 pub struct Table {
@@ -27,6 +28,20 @@ pub struct Column {
     pub default: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
+}
+
+/// Larger tables are listed without a count, which would take a scan.
+const LARGEST_COUNTED: u32 = 10_000;
+
+impl Column {
+    pub fn may_be_text(&self) -> bool {
+        let numeric = ["INT", "REAL", "FLOA", "DOUB", "NUM", "DEC", "BOOL"];
+        !numeric.iter().any(|word| self.declared_type.to_uppercase().contains(word))
+    }
+
+    pub fn is_date(&self) -> bool {
+        ["DATE", "TIMESTAMP"].iter().any(|word| self.declared_type.to_uppercase().contains(word))
+    }
 }
 
 pub fn quoted(name: &str) -> String {
@@ -101,22 +116,22 @@ pub fn all_columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault>
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct ListTables {
     name_like: Option<String>,
     #[serde(default)]
     offset: usize,
 }
 
-pub fn list_tables(session: &Session, asked: &ListTables, bounds: Bounds) -> Result<String, Fault> {
+pub fn list_tables(session: &Session, asked: &ListTables, bounds: Bounds) -> Result<Value, Fault> {
+    let all = tables(session, "%")?;
     let matched = tables(session, asked.name_like.as_deref().unwrap_or("%"))?;
     let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
     let mut listed = Vec::new();
     for table in matched.iter().skip(asked.offset) {
         let mut entry = json!({ "table": table.name, "type": table.kind });
-        match columns(session, &table.name) {
-            Ok(columns) => entry["column_names"] = columns.into_iter().map(|c| c.name).collect(),
-            Err(fault) => entry["error"] = fault.into_schema_problem()?.into(),
+        if let Err(fault) = outline(session, table, &all, &mut entry) {
+            entry["error"] = fault.into_schema_problem()?.into();
         }
         if listed.is_empty() && entry.to_string().len() >= room {
             entry = json!({ "table": table.name, "type": table.kind });
@@ -134,7 +149,68 @@ pub fn list_tables(session: &Session, asked: &ListTables, bounds: Bounds) -> Res
         result["hint"] = format!("Call again with offset {next_offset}, or give name_like.").into();
     }
     result["tables"] = listed.into();
-    Ok(result.to_string())
+    Ok(result)
+}
+
+fn outline(
+    session: &Session,
+    table: &Table,
+    all: &[Table],
+    entry: &mut Value,
+) -> Result<(), Fault> {
+    let columns = columns(session, &table.name)?;
+    match session.rules.row_format {
+        RowFormat::Arrays => {
+            entry["column_names"] = columns.into_iter().map(|column| column.name).collect()
+        }
+        RowFormat::Objects => entry["columns"] = json!(columns),
+    }
+    if table.kind == "table" {
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {LARGEST_COUNTED} + 1)",
+            quoted(&table.name)
+        );
+        match session.inspect(&sql, [], |row| row.get::<_, u32>(0))?[0] {
+            count @ ..=LARGEST_COUNTED => entry["row_count"] = count.into(),
+            _ => entry["more_rows_than"] = LARGEST_COUNTED.into(),
+        }
+    }
+    let relations = relations::of(session, &table.name, all)?;
+    if !relations.is_empty() {
+        entry["relations"] = json!(relations);
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+pub struct Search {
+    pattern: String,
+}
+
+pub fn search(session: &Session, asked: &Search, bounds: Bounds) -> Result<String, Fault> {
+    let pattern = asked.pattern.trim().to_lowercase();
+    let matches = |name: &str| {
+        let name = name.to_lowercase();
+        pattern
+            .split(['%', '*'])
+            .try_fold(name.as_str(), |rest, part| Some(rest.split_once(part)?.1))
+            .is_some()
+    };
+    let (mut found, mut total) = (Vec::new(), 0);
+    let mut room = bounds.max_result_bytes.checked_sub(ENVELOPE_BYTES);
+    for table in tables(session, "%")? {
+        let columns = columns(session, &table.name)
+            .or_else(|fault| fault.into_schema_problem().map(|_| Vec::new()))?;
+        let names =
+            Vec::from_iter(columns.iter().map(|column| &column.name).filter(|name| matches(name)));
+        if matches(&table.name) || !names.is_empty() {
+            let entry = json!({ "table": table.name, "column_names": names });
+            room = room.and_then(|room| room.checked_sub(entry.to_string().len() + 1));
+            found.extend(room.map(|_| entry));
+            total += 1;
+        }
+    }
+    Ok(json!({ "truncated": found.len() < total, "count": found.len(), "total": total, "tables": found }).to_string())
 }
 
 #[derive(Deserialize)]
@@ -149,6 +225,7 @@ pub fn describe_table(session: &Session, asked: &DescribeTable) -> Result<String
         Ok(columns) => {
             result["columns"] = json!(columns);
             result["foreign_keys"] = json!(foreign_keys(session, &name)?);
+            result["relations"] = json!(relations::of(session, &name, &tables(session, "%")?)?);
             result["indexes"] = json!(indexes(session, &name)?);
         }
         Err(fault) => result["error"] = fault.into_schema_problem()?.into(),

@@ -1,27 +1,32 @@
 //! The tools, as agents see them.
 
-use bulkhead_ipc::{Argument, Bounds, Call, Error, Group, Risk, Tool};
+use bulkhead_ipc::{Argument, Bounds, Call, Group, Risk, Tool};
 use serde_json::json;
 
 use crate::fault::Fault;
 use crate::session::Session;
-use crate::{query, schema};
+use crate::{analytics, query, schema};
 
 pub fn all() -> Vec<Tool> {
-    vec![list_tables(), describe_table(), run_sql(), sql_execute()]
+    [
+        vec![list_tables(), describe_table(), search_schema(), run_sql(), sql_execute()],
+        analytics::tools::all(),
+    ]
+    .concat()
 }
 
 pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
     match call.tool.as_str() {
-        "list_tables" => schema::list_tables(session, &call.parse()?, bounds),
+        "list_tables" => Ok(schema::list_tables(session, &call.parse()?, bounds)?.to_string()),
+        "search_schema" => schema::search(session, &call.parse()?, bounds),
         "describe_table" => schema::describe_table(session, &call.parse()?),
         "run_sql" => query::run_sql(session, &call.parse()?, bounds),
-        other => Err(Error::internal(format!("no tool {other} reads")).into()),
+        _ => analytics::answer(session, call, bounds),
     }
 }
 
 fn list_tables() -> Tool {
-    let about = "List the SQLite database's tables and views, with the names of their columns.";
+    let about = "List the SQLite database's tables and views, with their columns and relations.";
     let pattern = "Only names that match this LIKE pattern, such as order%.";
     Tool::new("list_tables", Group::Metadata, Risk::Read, about)
         .optional(Argument::string("name_like", pattern))
@@ -32,6 +37,12 @@ fn describe_table() -> Tool {
     let about = "Show a table's or view's columns, types, keys, indexes and definition.";
     let name = Argument::string("table_name", "A name from list_tables.").alias("table");
     Tool::new("describe_table", Group::Metadata, Risk::Read, about).required(name.example("orders"))
+}
+
+fn search_schema() -> Tool {
+    let pattern = Argument::string("pattern", "Part of a name; % stands for any text.");
+    Tool::new("search_schema", Group::Metadata, Risk::Read, "Find tables and columns by name.")
+        .required(pattern.example("price"))
 }
 
 fn run_sql() -> Tool {

@@ -4,6 +4,7 @@ mod authority;
 mod hidden;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +19,10 @@ use rusqlite::{Batch, Connection, Params, Row, Statement};
 
 use self::authority::{Author, Authority, Seen};
 pub use self::hidden::{Hidden, refusal as hidden_refusal};
+use crate::analytics::TableSettings;
 use crate::fault::{self, Fault};
 use crate::functions;
+use crate::query::RowFormat;
 
 pub const MAX_VALUE_BYTES: i32 = 64 << 20;
 pub const MAX_MEMORY_BYTES: i64 = 256 << 20;
@@ -28,6 +31,9 @@ pub const MAX_MEMORY_BYTES: i64 = 256 << 20;
 pub struct Rules {
     pub hide: Vec<String>,
     pub statements: StatementLists,
+    pub row_format: RowFormat,
+    pub main_table: Option<String>,
+    pub tables: BTreeMap<String, TableSettings>,
 }
 
 pub struct Session {
@@ -126,7 +132,7 @@ impl Session {
         Ok((self.prepare(sql)?, self.take_seen().first_change))
     }
 
-    fn prepare(&self, sql: &str) -> Result<Statement<'_>, Fault> {
+    pub fn prepare(&self, sql: &str) -> Result<Statement<'_>, Fault> {
         if sql.contains('\0') {
             let hint = "Remove it, or pass the text in params.";
             return Err(Error::invalid("the statement holds a NUL character", hint).into());
@@ -174,6 +180,16 @@ impl Session {
     /// Runs Bulkhead's own statements, for their effect.
     pub fn run_own(&self, sql: &str) -> Result<(), Fault> {
         self.as_bulkhead(|| self.connection.execute_batch(sql))
+    }
+
+    /// All statements of `work` see the same data.
+    pub fn in_snapshot<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+        // An open cursor holds the read transaction, and needs no statement to end it.
+        let mut holder = self
+            .as_bulkhead(|| self.connection.prepare_cached("SELECT count(*) FROM sqlite_schema"))?;
+        let mut cursor = holder.raw_query();
+        self.as_bulkhead(|| cursor.next().map(drop))?;
+        work()
     }
 
     fn as_bulkhead<T>(&self, work: impl FnOnce() -> rusqlite::Result<T>) -> Result<T, Fault> {

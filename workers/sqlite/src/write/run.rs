@@ -9,7 +9,7 @@ use super::statement::Write;
 use super::{Script, ddl, preupdate};
 use crate::database::Watch;
 use crate::fault::Fault;
-use crate::query::Page;
+use crate::query::{Page, RowFormat};
 use crate::schema::{self, quoted};
 use crate::session::Session;
 use crate::values;
@@ -96,7 +96,7 @@ impl<'a> Run<'a> {
             (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
         let note = &mut |change: preupdate::RowChange<'_>| self.changes.note(&change, aimed_depth);
         let page = preupdate::observe(&session.connection, note, || {
-            Page::of(&mut write.statement, bounds)
+            Page::of(&mut write.statement, bounds, RowFormat::Arrays)
         })?;
 
         if let Some(before) = before {
@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
                 session.run_own("PRAGMA defer_foreign_keys = on")?;
                 let mut write = Write::prepare(session, sql)?;
                 values::bind(&mut write.statement, params)?;
-                Page::of(&mut write.statement, self.bounds)?;
+                Page::of(&mut write.statement, self.bounds, RowFormat::Arrays)?;
             }
             let sql = r#"SELECT DISTINCT c."table" || '.' || k."from" || ' refers to ' || c.parent
                 FROM pragma_foreign_key_check AS c JOIN pragma_foreign_key_list(c."table") AS k ON k.id = c.fkid LIMIT 5"#;

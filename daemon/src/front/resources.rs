@@ -1,0 +1,71 @@
+//! Resources and prompts, in MCP's forms. To policy and to workers they are tools that read.
+
+use bulkhead_ipc::{Code, Error, Form, Object};
+use percent_encoding::percent_decode_str;
+use rmcp::ErrorData;
+use rmcp::model::{Prompt, PromptArgument, Resource, ResourceTemplate};
+
+use super::catalogue::Entry;
+
+pub const JSON: &str = "application/json";
+
+impl Entry {
+    fn uri(&self) -> Option<&str> {
+        match &self.tool.form {
+            Form::Resource(uri) => Some(uri),
+            _ => None,
+        }
+    }
+
+    pub fn as_resource(&self) -> Option<Resource> {
+        let resource = Resource::new(self.uri().filter(|uri| !uri.contains('{'))?, self.name());
+        Some(resource.with_description(&self.tool.description).with_mime_type(JSON))
+    }
+
+    pub fn as_template(&self) -> Option<ResourceTemplate> {
+        let template =
+            ResourceTemplate::new(self.uri().filter(|uri| uri.contains('{'))?, self.name());
+        Some(template.with_description(&self.tool.description).with_mime_type(JSON))
+    }
+
+    pub fn as_prompt(&self) -> Option<Prompt> {
+        let arguments = self.tool.arguments().map(|(name, schema)| {
+            let mut argument = PromptArgument::new(name)
+                .with_description(schema["description"].as_str().unwrap_or_default());
+            argument.required =
+                Some(self.tool.required_arguments().any(|required| required == name));
+            argument
+        });
+        (self.tool.form == Form::Prompt).then(|| {
+            Prompt::new(self.name(), Some(&self.tool.description), Some(arguments.collect()))
+        })
+    }
+
+    /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.
+    pub fn arguments_in(&self, uri: &str) -> Option<Object> {
+        let (mut given, mut arguments) = (uri.split('/'), Object::new());
+        for expected in self.uri()?.split('/') {
+            let segment = given.next()?;
+            match expected.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                Some(name) => drop(arguments.insert(
+                    name.to_owned(),
+                    percent_decode_str(segment).decode_utf8().ok()?.into(),
+                )),
+                None if segment == expected => {}
+                None => return None,
+            }
+        }
+        given.next().is_none().then_some(arguments)
+    }
+}
+
+/// Only tools have a result that can say that it failed.
+pub fn protocol_error(error: Error) -> ErrorData {
+    let (message, data) = (error.to_string(), Some(error.to_result()));
+    match error.code {
+        Code::NotFound | Code::InvalidArguments | Code::Denied => {
+            ErrorData::invalid_params(message, data)
+        }
+        _ => ErrorData::internal_error(message, data),
+    }
+}

@@ -1,0 +1,50 @@
+//! The analytics tools on ten million rows, beside hand-written SQL in the `sqlite3` shell.
+
+use std::process::Command;
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::support::*;
+use crate::{header, row};
+
+fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let started = Instant::now();
+    let result = work();
+    (started.elapsed().as_secs_f64(), result)
+}
+
+pub fn large_table() {
+    let site = Site::with_database(
+        "CREATE TABLE regions (id INTEGER PRIMARY KEY, name TEXT);
+         INSERT INTO regions SELECT value, 'Region ' || value FROM json_each('[0, 1, 2, 3, 4, 5, 6]');
+         CREATE TABLE sales (region_id INT, amount REAL, returned INT);
+         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 10000000)
+         INSERT INTO sales SELECT i % 7, i * 7919 % 10007 / 4.0, i % 11 = 0 FROM n;",
+        "timeout_seconds = 600",
+    );
+    let (start, mut agent) = seconds(|| {
+        let mut agent = site.stdio();
+        assert_has(agent.call("list_tables", json!({})), "inferred");
+        agent
+    });
+    let joined = "FROM sales LEFT JOIN regions ON id = region_id";
+    header(&["Tool", "Seconds", "The shell's", "Ratio"]);
+    for (tool, arguments, figure, sql) in [
+        ("query_rows", json!({ "filters": { "region": "Region 3", "amount_min": 2000 } }), "/total", format!("SELECT count(*) {joined} WHERE name = 'Region 3' AND amount >= 2000")),
+        ("aggregate_stats", json!({ "group_by": "region", "metric": "sum", "column": "amount" }), "/results/0/sum_amount", format!("SELECT sum(amount), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
+        ("rate_analysis", json!({ "outcome": "returned", "dimension": "region" }), "/results/0/rate_pct", format!("SELECT round(100.0 * sum(returned) / count(returned), 2), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
+        ("describe_column", json!({ "column": "region" }), "/distribution/0/count", format!("SELECT count(*), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
+        ("describe_column", json!({ "column": "amount" }), "/sum", "SELECT sum(amount), min(amount), max(amount), avg(amount), count(amount), (SELECT amount FROM sales ORDER BY 1 LIMIT 1 OFFSET 5000000) FROM sales".to_owned()),
+    ] {
+        let (ours, answer) = seconds(|| agent.call(tool, arguments));
+        let (shells, text) = seconds(|| Output::of(Command::new("sqlite3").arg(site.path("data/app.db")).arg(sql)).ok());
+        assert_eq!(answer.pointer(figure).unwrap().as_f64(), text.split(['|', '\n']).next().unwrap().parse().ok());
+        row(&[&format!("{tool} {figure}"), &format!("{ours:.2}"), &format!("{shells:.2}"), &format!("{:.2}", ours / shells)]);
+    }
+    let peak = agent.process().child("app").field("status", "VmHWM");
+    println!(
+        "\nStart and list_tables took {:.0} ms. The worker's peak was {peak}.",
+        start * 1000.0
+    );
+}

@@ -1,0 +1,179 @@
+//! Which columns refer to other tables, and what stands for a row there. No large table is scanned.
+
+use bulkhead_ipc::Error;
+use serde::Serialize;
+
+use super::{by_name, settings_of};
+use crate::fault::Fault;
+use crate::schema::{self, Column, Table, quoted};
+use crate::session::Session;
+
+/// A larger table needs a unique index to be a target.
+const LARGEST_UNINDEXED: i64 = 10_000;
+const SAMPLE_ROWS: i64 = 1000;
+/// Real data has orphans.
+const LEAST_FIT: f64 = 0.9;
+
+#[derive(Clone, Serialize)]
+pub struct Relation {
+    pub column: String,
+    pub table: String,
+    pub references: String,
+    /// `declared`, `inferred` or `configured`.
+    pub origin: &'static str,
+    /// SQL over the target's columns.
+    #[serde(skip)]
+    pub label: Option<String>,
+}
+
+pub fn of(session: &Session, table: &str, tables: &[Table]) -> Result<Vec<Relation>, Fault> {
+    let declared = schema::foreign_keys(session, table)?;
+    let mut relations = Vec::new();
+    for Column { name: column, .. } in schema::columns(session, table)? {
+        let configured =
+            settings_of(session, table).and_then(|settings| by_name(&settings.relations, &column));
+        let key = declared
+            .iter()
+            .find(|key| key.columns.iter().any(|own| own.eq_ignore_ascii_case(&column)));
+        let (target, origin) = match (configured, key) {
+            (Some(target), _) => (named(session, target.trim(), tables)?, "configured"),
+            (_, Some(key)) => {
+                let exists = tables.iter().any(|other| other.name.eq_ignore_ascii_case(&key.table));
+                let single = key.references[0].clone().filter(|_| exists && key.columns.len() == 1);
+                (single.map(|references| (key.table.clone(), references)), "declared")
+            }
+            _ => (inferred(session, table, &column, tables)?, "inferred"),
+        };
+        let Some((target, references)) = target else { continue };
+        if is_unique(session, &target, &references)? {
+            let label = label_of(session, &target, &references)?;
+            relations.push(Relation { column, table: target, references, origin, label });
+        } else if configured.is_some() {
+            let hint = "Have the administrator give it a unique index, or correct `relations`.";
+            return Err(Error::invalid(
+                format!("{target}.{references} is not known to be unique"),
+                hint,
+            )
+            .into());
+        }
+    }
+    Ok(relations)
+}
+
+/// `sex_id` and `GenreId` have the stems `sex` and `Genre`; `paid` has none.
+pub fn stem(column: &str) -> Option<&str> {
+    let endings = ["_id", "_ID", "_Id", " id", " ID", "Id", "ID"];
+    endings
+        .iter()
+        .find_map(|ending| column.strip_suffix(ending))
+        .map(str::trim)
+        .filter(|stem| !stem.is_empty())
+}
+
+fn folded(name: &str) -> String {
+    name.replace(['_', ' '], "").to_lowercase()
+}
+
+fn named(
+    session: &Session,
+    target: &str,
+    tables: &[Table],
+) -> Result<Option<(String, String)>, Fault> {
+    let Some((table, column)) = target.rsplit_once('.') else {
+        let refusal = Error::invalid(
+            "an entry of `relations` is not Table.column",
+            "Have the administrator correct it.",
+        );
+        return if target.is_empty() { Ok(None) } else { Err(refusal.into()) };
+    };
+    if !session.shows(table, column) {
+        return Ok(None);
+    }
+    let found = tables.iter().find(|known| known.name.eq_ignore_ascii_case(table));
+    Ok(Some((
+        found.ok_or_else(|| schema::no_such_table(table, tables))?.name.clone(),
+        column.to_owned(),
+    )))
+}
+
+fn inferred(
+    session: &Session,
+    table: &str,
+    column: &str,
+    tables: &[Table],
+) -> Result<Option<(String, String)>, Fault> {
+    let Some(one) = stem(column).map(folded) else { return Ok(None) };
+    let names =
+        [format!("{one}s"), format!("{one}es"), format!("{}ies", one.trim_end_matches('y')), one];
+    let is_plain =
+        |name: &str| tables.iter().any(|known| known.name == name && known.kind == "table");
+    let candidates =
+        Vec::from_iter(tables.iter().filter(|other| names.contains(&folded(&other.name))));
+    let [Table { name: target, .. }] = candidates[..] else { return Ok(None) };
+    if target == table || !is_plain(target) || !is_plain(table) {
+        return Ok(None);
+    }
+    let columns = schema::columns(session, target)?;
+    let key = [folded(column), "id".to_owned()]
+        .iter()
+        .find_map(|name| columns.iter().find(|key| folded(&key.name) == *name));
+    let Some(key) = key.filter(|key| is_unique(session, target, &key.name).unwrap_or(false)) else {
+        return Ok(None);
+    };
+    let fit = format!(
+        "SELECT avg(k IN (SELECT {0} FROM {1} WHERE {0} NOTNULL)) FROM (SELECT {2} AS k FROM {3} LIMIT {SAMPLE_ROWS}) WHERE k NOTNULL",
+        quoted(&key.name),
+        quoted(target),
+        quoted(column),
+        quoted(table)
+    );
+    let fit: Option<f64> = session.inspect(&fit, [], |row| row.get(0))?[0];
+    Ok(fit.is_none_or(|share| share >= LEAST_FIT).then(|| (target.clone(), key.name.clone())))
+}
+
+fn is_unique(session: &Session, table: &str, column: &str) -> Result<bool, Fault> {
+    let is_it = |name: &str| name.eq_ignore_ascii_case(column);
+    let columns = schema::all_columns(session, table)?;
+    if !columns.iter().any(|known| is_it(&known.name)) {
+        return Ok(false);
+    }
+    let primary = Vec::from_iter(columns.iter().filter(|column| column.primary_key));
+    let is_its_index = |index: &schema::Index| {
+        index.unique && !index.partial && matches!(&index.columns[..], [Some(only)] if is_it(only))
+    };
+    if matches!(primary[..], [only] if is_it(&only.name))
+        || schema::indexes(session, table)?.iter().any(is_its_index)
+    {
+        return Ok(true);
+    }
+    let sql = format!(
+        "SELECT count(*) <= {LARGEST_UNINDEXED} AND count(k) = count(DISTINCT k) FROM (SELECT {} AS k FROM {} LIMIT {LARGEST_UNINDEXED} + 1)",
+        quoted(column),
+        quoted(table)
+    );
+    Ok(session.inspect(&sql, [], |row| row.get(0))?[0])
+}
+
+fn label_of(session: &Session, table: &str, key: &str) -> Result<Option<String>, Fault> {
+    if let Some(label) = settings_of(session, table).and_then(|settings| settings.label.as_ref()) {
+        return Ok(Some(format!("({label})")));
+    }
+    let mut texts = schema::columns(session, table)?;
+    texts.retain(|column| {
+        !column.name.eq_ignore_ascii_case(key) && column.may_be_text() && !column.is_date()
+    });
+    let find = |name: &str| {
+        texts.iter().find(|column| folded(&column.name) == name).map(|column| quoted(&column.name))
+    };
+    let thing = folded(stem(key).unwrap_or(table));
+    let one = thing.trim_end_matches('s');
+    let usual = [&thing, one, "name", &format!("{one}name"), "title", "label", "username"]
+        .into_iter()
+        .find_map(find);
+    let person = || {
+        Some(format!("nullif(concat_ws(' ', {}, {}), '')", find("firstname")?, find("lastname")?))
+    };
+    // In a wider table, the only text is as likely a status or a note.
+    let is_lookup = schema::all_columns(session, table)?.len() == 2;
+    Ok(person().or(usual).or(texts.first().filter(|_| is_lookup).map(|only| quoted(&only.name))))
+}
