@@ -97,6 +97,8 @@ pub struct Description {
     pub tools: Vec<Tool>,
     /// What an agent should know of this source, for `get_usage_contract`.
     pub notes: Object,
+    #[serde(default)]
+    pub problems: Vec<String>,
     pub confinement: Confinement,
 }
 

@@ -52,6 +52,10 @@ pub enum Form {
     /// The URI after `bulkhead://SOURCE/`. A segment such as `{table}` is an argument.
     Resource(String),
     Prompt,
+    /// A tool that is left out of the list, so that the list stays short.
+    Unlisted,
+    /// A tool that stands for the unlisted one in its `operation`, with its `arguments`.
+    Dispatcher,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -30,7 +30,7 @@ add_source() {
     printf '%s\n' "[sources.$1]" "${@:2}" >"/etc/bulkhead/conf.d/$1.toml"
     systemctl reload bulkhead
 }
-count_orders() { as agent bulkhead call --json "${1:-shop}_run_sql" query='SELECT count(*) FROM orders'; }
+count_orders() { as agent bulkhead call --json "$1_run_sql" query='SELECT count(*) FROM orders'; }
 
 smoke_test() {
     systemctl is-active bulkhead

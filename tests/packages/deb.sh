@@ -36,11 +36,21 @@ add_source edge 'kind = "faircom"' 'base_url = "http://edge:8080"' 'timeout_seco
 fails bulkhead call edge_list_tables
 has from-systemd </run/heard
 
+add_source guide 'kind = "docs"' 'pages = "/etc/bulkhead/conf.d"'
+echo '# Sandboxed' >/etc/bulkhead/conf.d/page.md
+systemctl reload bulkhead
+bulkhead call guide_search_guide query=sandbox | has page.md
+/usr/libexec/bulkhead/bulkhead-rest --sample-upstream < <(sleep 300) >/run/url 2>&1 &
+eventually test -s /run/url
+add_source api 'kind = "rest"' "base_url = '$(</run/url)'" 'operations.all.route = "GET /records"'
+bulkhead call api_all | has Boiler
+kill $!
+
 echo '-- The watchdog'
 front=$(pgrep -f 'bulkhead front')
 kill -STOP "$front"
 eventually test ! -e "/proc/$front"
-count_orders | has '[[600]]'
+count_orders shop | has '[[600]]'
 journalctl -u bulkhead | has 'Watchdog timeout'
 
 echo '-- Rotation'
@@ -66,7 +76,7 @@ for package in /run/next.deb /pkg/bulkhead_*.deb; do
     dpkg --force-confold -i "$package"
     [ "$(systemctl show -P MainPID bulkhead)" != "$before" ]
     has '# Edited' </etc/bulkhead/bulkhead.toml
-    count_orders | has '[[600]]'
+    count_orders shop | has '[[600]]'
     audit_is_whole
 done
 

@@ -4,7 +4,7 @@
 
 dpkg -i /pkg/*.deb
 if grep -q lsm=landlock /proc/cmdline; then
-    /pkg/sandbox-* | cat
+    env /pkg/sandbox-* | cat
     smoke_test
     bulkhead status | has 'Landlock ABI 2'
 else

@@ -7,11 +7,13 @@ mod support;
 mod analytics;
 mod commands;
 mod configuration;
+mod docs;
 mod faircom;
 mod gate;
 mod lab;
 mod mcp;
 mod processes;
+mod rest;
 mod service;
 mod sqlite;
 

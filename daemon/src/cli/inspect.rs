@@ -141,6 +141,15 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
             "sources": Value::from_iter(health),
             "processes": Value::from_iter(processes.filter_map(|(name, process)| process_row(name, process))),
         })))?;
+        for source in sources() {
+            for why in items(&source["left_out"]).filter_map(Value::as_str) {
+                print(format_args!(
+                    "{} leaves out {}",
+                    source["name"],
+                    crate::text::printable(why)
+                ))?;
+            }
+        }
     }
     if sources().all(|source| source["healthy"] == true) { Ok(()) } else { Err(Reported(1).into()) }
 }

@@ -13,6 +13,8 @@ enum Form {
     Text,
     Number,
     Flag,
+    /// A flag for `writes`.
+    Writes,
     /// Separated by commas.
     List,
     Secret,
@@ -103,6 +105,38 @@ const SERVERS: &[Server] = &[
             }
         },
     },
+    Server {
+        selected_by: &["AIOTIC_BASE_URL"],
+        base: include_str!("../../../packaging/examples/aiotic.toml"),
+        variables: &[
+            ("AIOTIC_BASE_URL", "sources.aiotic.base_url", Form::Text),
+            ("AIOTIC_MCP_ALLOW_WRITES", "sources.aiotic.writes", Form::Writes),
+            ("AIOTIC_MCP_ALLOW_DANGEROUS", "sources.aiotic.dangerous", Form::Flag),
+            ("AIOTIC_MCP_HOST", "serve.host", Form::Text),
+            ("AIOTIC_MCP_RATE_BURST", "limits.rate_burst", Form::Number),
+            ("AIOTIC_MCP_RATE_PER_SECOND", "limits.rate_per_second", Form::Number),
+            ("AIOTIC_MCP_MAX_BODY", "limits.max_body_bytes", Form::Number),
+            ("AIOTIC_MCP_TRUST_PROXY", "listen.trusted_proxies", Form::List),
+            ("AIOTIC_MCP_ALLOWED_HOSTS", "listen.allowed_hosts", Form::List),
+            ("AIOTIC_MCP_ALLOWED_ORIGINS", "listen.allowed_origins", Form::List),
+            ("AIOTIC_MCP_BLOCKLIST", "listen.blocklist", Form::Path),
+            ("AIOTIC_MCP_ANALYTICS_DIR", "usage.folder", Form::Path),
+            ("AIOTIC_MCP_RETENTION_DAYS", "usage.retention_days", Form::Number),
+            ("AIOTIC_MCP_LOG_DAY_MAX_MB", "usage.max_day_mb", Form::Number),
+            ("AIOTIC_MCP_LOG_MAX_MB", "usage.max_total_mb", Form::Number),
+            ("AIOTIC_MCP_GEOIP_DB", "usage.geoip", Form::Path),
+        ],
+        finish: |_| {},
+    },
+    Server {
+        selected_by: &["UPSTREAM_BASE_URL"],
+        base: include_str!("../../../packaging/examples/records.toml"),
+        variables: &[
+            ("UPSTREAM_BASE_URL", "sources.records.base_url", Form::Text),
+            ("ALLOW_WRITES", "sources.records.writes", Form::Writes),
+        ],
+        finish: |_| {},
+    },
 ];
 
 const FOR_ALL: &[(&str, &str, Form)] = &[
@@ -166,6 +200,9 @@ impl Form {
             }
             Self::List => text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
             Self::Number => Value::Number(text.parse().map_err(|_| refusal("a number"))?),
+            Self::Writes => {
+                json!(if Self::Flag.read(name, text)? == true { "confirm" } else { "off" })
+            }
             Self::Flag => match keyword(text).as_str() {
                 "1" | "true" | "yes" | "on" => json!(true),
                 "0" | "false" | "no" | "off" => json!(false),

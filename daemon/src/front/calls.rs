@@ -42,11 +42,12 @@ pub struct Asking<'a> {
 }
 
 impl Asking<'_> {
-    pub async fn call(&self, given: Object) -> Result<String, Error> {
-        let outcome = self.attempt(given.clone()).await;
+    pub async fn call(mut self, mut given: Object) -> Result<String, Error> {
+        let dispatched = self.dispatch(&mut given);
+        let outcome = self.attempt(dispatched.map(|()| given.clone())).await;
         let code = outcome.as_ref().err().map(|error| error.code);
         self.front.metrics.count_call(self.entry, code, self.started.elapsed());
-        self.front.journal.note(self, outcome.as_ref().err());
+        self.front.journal.note(&self, outcome.as_ref().err());
         outcome.map_err(|error| {
             if error.code == Code::Denied {
                 self.front.metrics.count_denial("policy");
@@ -61,17 +62,22 @@ impl Asking<'_> {
         })
     }
 
-    async fn attempt(&self, given: Object) -> Result<String, Error> {
+    pub(super) fn judge(&self) -> Result<(), Error> {
+        self.entry.judge(self.caller).map_err(|why| {
+            let hint = "Use a listed tool, or ask the administrator.";
+            Error::new(Code::Denied, format!("you may not use {}: {why}", self.entry.name()), hint)
+        })
+    }
+
+    async fn attempt(&self, given: Result<Object, Error>) -> Result<String, Error> {
         let entry = self.entry;
         let _flight = self
             .address
             .is_none()
             .then(|| self.front.admit(self.current, &self.caller.identity))
             .transpose()?;
-        entry.judge(self.caller).map_err(|why| {
-            let hint = "Use a listed tool, or ask the administrator.";
-            Error::new(Code::Denied, format!("you may not use {}: {why}", entry.name()), hint)
-        })?;
+        let given = given?;
+        self.judge()?;
         let aliases = entry.tool.aliases.iter().filter(|(alias, _)| given.contains_key(*alias));
         let aliases_used = aliases.map(|(alias, name)| (alias.clone(), name.clone())).collect();
         let mut arguments = arguments::check(entry.name(), &entry.tool, given)?;

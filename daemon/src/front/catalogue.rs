@@ -81,7 +81,7 @@ impl Catalogue {
     }
 
     fn add(&mut self, entry: Entry) -> Result<(), String> {
-        if entry.tool.form != Form::Tool {
+        if matches!(entry.tool.form, Form::Resource(_) | Form::Prompt) {
             let is_same =
                 |other: &Entry| other.name() == entry.name() && other.tool.form == entry.tool.form;
             if self.resources_and_prompts.iter().any(is_same) {
@@ -125,7 +125,7 @@ impl Catalogue {
     }
 
     pub fn listed_for<'a>(&'a self, caller: &'a Caller<'_>) -> impl Iterator<Item = &'a Entry> {
-        self.all().filter(|entry| entry.judge(caller).is_ok())
+        self.all().filter(|entry| entry.tool.form != Form::Unlisted && entry.judge(caller).is_ok())
     }
 
     pub fn resources_and_prompts<'a>(

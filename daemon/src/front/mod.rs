@@ -6,6 +6,7 @@ mod arguments;
 mod calls;
 mod catalogue;
 mod denials;
+mod dispatch;
 mod gate;
 mod http;
 mod journal;

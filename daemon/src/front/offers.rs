@@ -22,7 +22,8 @@ pub fn original(offer: &Offer, tools: &[Tool]) -> Result<(Tool, Object), String>
         .map_err(|error| error.message)?;
     match (&mut tool.form, &offer.uri) {
         (Form::Resource(uri), Some(offered)) => uri.clone_from(offered),
-        (Form::Tool | Form::Prompt, None) => {}
+        (form @ Form::Unlisted, None) => *form = Form::Tool,
+        (Form::Tool | Form::Prompt | Form::Dispatcher, None) => {}
         _ => return Err("a resource needs `uri`, and nothing else has one".to_owned()),
     }
     tool.description = offer.description.clone().unwrap_or(tool.description);

@@ -33,7 +33,8 @@ pub async fn report(
             "writes": source.settings.writes,
             "healthy": problem.is_none(),
             "problem": problem,
-            "tools": tools,
+            "left_out": source.description().map(|description| description.problems.clone()),
+        "tools": tools,
             "restarts": source.restarts(),
             "process": source.description().map(|description| description.confinement.clone()),
         })

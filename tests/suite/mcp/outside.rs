@@ -82,10 +82,10 @@ fn the_conformance_suite_passes_where_it_needs_no_fixture_tool() {
     let site = Site::with_database(SMALL, "[callers.suite]\nanonymous = true\nrole = 'read_only'");
     let daemon = site.daemon();
     let both = ["tools-list", "dns-rebinding-protection"];
-    // Before 2026, server-sse-multiple-streams is only about sessions, and there are none.
+    // Before 2026, two more scenarios are only about sessions, and there are none.
     let mut failures = Vec::new();
     for (revision, own) in [
-        ("2025-11-25", &["server-initialize", "server-session-lifecycle", "ping"][..]),
+        ("2025-11-25", &["server-initialize", "ping"][..]),
         (
             "2026-07-28",
             &[
@@ -100,6 +100,6 @@ fn the_conformance_suite_passes_where_it_needs_no_fixture_tool() {
             failures.extend(conformance_failures(&daemon.url(), revision, scenario));
         }
     }
-    failures.retain(|failure| !failure.contains("test_missing_capability"));
+    failures.retain(|failure| !failure.contains("does not list the diagnostic tool"));
     assert_eq!(failures, [""; 0]);
 }

@@ -115,7 +115,12 @@ fn run(
         client.name,
         confinement.landlock_abi
     );
-    let description = Description { tools: lab.tools(), notes: lab.notes(), confinement };
+    let description = Description {
+        tools: lab.tools(),
+        notes: lab.notes(),
+        problems: lab.problems(),
+        confinement,
+    };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (lab, listener) = (Arc::new(lab), tokio::net::UnixListener::from_std(listener)?);
         lab.start();

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod fit;
 mod serve;
 mod stop;
 
@@ -16,6 +17,7 @@ use bulkhead_ipc::{
     Call, Channel, Commit, Description, Error, Object, Preview, Rejection, Setup, Tool, Verdict,
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
+pub use fit::fitted;
 pub use serve::serve;
 pub use stop::Stop;
 
@@ -26,7 +28,17 @@ pub trait Worker: Sized + Send + Sync + 'static {
 
     fn rights(&self) -> Rights;
 
+    /// Reads what is not trusted, inside the sandbox and before its tools are asked for.
+    fn prepare(&mut self) -> impl Future<Output = ()> {
+        std::future::ready(())
+    }
+
     fn tools(&self) -> Vec<Tool>;
+
+    /// What it had to leave out, and why, for `bulkhead check`.
+    fn problems(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// What an agent should know beyond the tools' descriptions.
     fn notes(&self) -> Object {
@@ -93,7 +105,7 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
     let (setup, mut fds) = supervisor.receive::<Setup>()?;
     let link = UnixStream::from(fds.pop().ok_or(io::Error::other("no link came with the setup"))?);
 
-    let worker = match W::new(&setup, supervisor.clone()) {
+    let mut worker = match W::new(&setup, supervisor.clone()) {
         Ok(worker) => worker,
         Err(rejection) => return supervisor.send(&Verdict::Rejected(rejection), &[]),
     };
@@ -108,9 +120,15 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
     };
     supervisor.send(&Verdict::Confined, &[])?;
 
-    let description = Description { tools: worker.tools(), notes: worker.notes(), confinement };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        worker.prepare().await;
+        let description = Description {
+            tools: worker.tools(),
+            notes: worker.notes(),
+            problems: worker.problems(),
+            confinement,
+        };
         let worker = Arc::new(worker);
         worker.start();
         serve(worker, description, setup.max_risk, link).await

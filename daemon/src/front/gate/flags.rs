@@ -52,6 +52,20 @@ impl FlagNames {
         self.is_unconfirmed
     }
 
+    /// Copies these flags into another tool's arguments, under its names for them.
+    pub fn carry(&self, given: &Object, other: &Self, arguments: &mut Object) {
+        for (own, others) in [
+            (&self.dry_run, &other.dry_run),
+            (&self.confirm, &other.confirm),
+            (&self.reason, &other.reason),
+        ] {
+            // Wherever it was asked for, a dry run stays one.
+            if own != &self.dry_run || given.get(own) == Some(&Value::Bool(true)) {
+                arguments.extend(given.get(own).map(|value| (others.clone(), value.clone())));
+            }
+        }
+    }
+
     pub(super) fn take_from(&self, arguments: &mut Object) -> Flags {
         let mut is_set = |name: &str| arguments.shift_remove(name) == Some(Value::Bool(true));
         Flags {
