@@ -7,7 +7,7 @@ SUITE = cargo test --locked --workspace --test suite -- --ignored
 LAB_DESTDIR = $(DESTDIR)
 UNITDIR = /usr/lib/systemd/system
 ZSHDIR = /usr/share/zsh/site-functions
-WORKERS = sqlite faircom rest docs
+WORKERS = sqlite faircom rest docs plugin
 PACKAGES = $(CURDIR)/target/packages
 
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \

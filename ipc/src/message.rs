@@ -99,6 +99,9 @@ pub struct Description {
     pub notes: Object,
     #[serde(default)]
     pub problems: Vec<String>,
+    /// Asks the front to have it described again from time to time.
+    #[serde(default)]
+    pub may_change: bool,
     pub confinement: Confinement,
 }
 

@@ -63,6 +63,9 @@ pub struct Tool {
     pub name: String,
     #[serde(default)]
     pub form: Form,
+    /// Another MCP server's name for it. Its result is then MCP's own, and a resource keeps its URI.
+    #[serde(default)]
+    pub relayed_as: Option<String>,
     /// More names under which it can be called.
     #[serde(default)]
     pub unlisted_names: Vec<String>,
@@ -90,6 +93,7 @@ impl Tool {
         Self {
             name: name.to_owned(),
             form: Form::Tool,
+            relayed_as: None,
             unlisted_names: Vec::new(),
             description: description.to_owned(),
             group,

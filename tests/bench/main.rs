@@ -5,6 +5,7 @@
 mod support;
 
 mod analytics;
+mod bridges;
 mod faircom;
 mod lab;
 mod load;
@@ -14,7 +15,11 @@ type Part = (&'static str, fn());
 
 const PARTS: &[Part] = &[
     ("sqlite-http", sqlite::over_http),
+    ("sqlite-stdio", sqlite::over_stdio),
     ("analytics", analytics::large_table),
+    ("rest", bridges::rest),
+    ("docs", bridges::docs),
+    ("plugin", bridges::plugin),
     ("faircom", faircom::overhead),
     ("farm", lab::status),
 ];

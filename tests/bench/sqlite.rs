@@ -116,9 +116,13 @@ enum Job {
 pub fn over_http() {
     let site = site();
     let running = SERVERS.map(|server| server.start_http(&site));
+    let memory = || running.each_ref().map(|(server, _)| proportional_megabytes(server.process()));
+    let idle = memory();
     header(&["Calls a second", "Connections", "Bulkhead", "Toolbox", "DBHub", "Lead"]);
     for (name, job, connections) in [
         ("One row", Job::Rows(1), 16),
+        ("One row", Job::Rows(1), 1),
+        ("One row", Job::Rows(1), 256),
         ("200 rows", Job::Rows(200), 16),
         ("3,000 rows", Job::Rows(3000), 16),
         ("Join and group, 3,500 rows", Job::Group(3500), 16),
@@ -138,4 +142,42 @@ pub fn over_http() {
         };
         row(&[&name, &connections, &cell(0), &cell(1), &cell(2), &format!("{lead:.1}x")]);
     }
+    println!("\nPSS in MB, in that order: idle {idle:.1?}, and after the load {:.1?}", memory());
+}
+
+fn proportional_megabytes(server: Process) -> f64 {
+    let kilobytes = |process: Process| {
+        process.field("smaps_rollup", "Pss").trim_end_matches(" kB").parse::<f64>().unwrap()
+    };
+    server.family().into_iter().map(kilobytes).sum::<f64>() / 1024.0
+}
+
+pub fn over_stdio() {
+    let site = site();
+    let start = |server: Server| {
+        let (mut command, started) = (server.command(&site), std::time::Instant::now());
+        command.args(if server == Server::Toolbox {
+            &["--stdio"][..]
+        } else {
+            &["--transport", "stdio"]
+        });
+        let mut session = Session::spawn(&mut command).initialized();
+        session.send(server.exchange(Job::Rows(1), 1).body);
+        assert_has(session.receive(), "SKU-");
+        (started.elapsed(), session)
+    };
+    let starts = SERVERS.map(|server| {
+        let mut times = [(); 3].map(|()| start(server).0);
+        times.sort();
+        times[1]
+    });
+    println!("Bulkhead, Toolbox and DBHub, from start to first answer: {starts:.0?}");
+    let [a, b, c] = &mut SERVERS.map(|server| {
+        let mut session = start(server).1;
+        move |time| load::over_stream(&mut session, time, &|n| server.exchange(Job::Rows(1), n))
+    });
+    println!(
+        "The median call in ms: {:.3?}",
+        Vec::from_iter(load::compare(&mut [a, b, c]).iter().map(|figures| figures.median_ms))
+    );
 }

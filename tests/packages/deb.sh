@@ -46,6 +46,10 @@ add_source api 'kind = "rest"' "base_url = '$(</run/url)'" 'operations.all.route
 bulkhead call api_all | has Boiler
 kill $!
 
+add_source plugin 'kind = "plugin"' 'command = ["python3", "/pkg/fixture_plugin.py"]' 'read_paths = ["/pkg"]' \
+    'read_tools = ["*"]'
+bulkhead call plugin_test_simple_text | has plain
+
 echo '-- The watchdog'
 front=$(pgrep -f 'bulkhead front')
 kill -STOP "$front"

@@ -12,6 +12,7 @@ mod faircom;
 mod gate;
 mod lab;
 mod mcp;
+mod plugin;
 mod processes;
 mod rest;
 mod service;

@@ -142,6 +142,12 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
             "processes": Value::from_iter(processes.filter_map(|(name, process)| process_row(name, process))),
         })))?;
         for source in sources() {
+            if source["tools_digest"].is_string() {
+                print(format_args!(
+                    "{} has tools_digest = {}",
+                    source["name"], source["tools_digest"]
+                ))?;
+            }
             for why in items(&source["left_out"]).filter_map(Value::as_str) {
                 print(format_args!(
                     "{} leaves out {}",

@@ -61,16 +61,21 @@ impl Catalogue {
             return Ok(());
         };
         let has = |name: &&String| description.tools.iter().any(|tool| tool.name == **name);
+        // Its worker could not learn its tools, and says why when it is probed.
+        if description.tools.is_empty() {
+            return Ok(());
+        }
         if let Some(name) = settings.keep.iter().flatten().find(|name| !has(name)) {
             return Err(format!("sources.{}.keep: the source has no {name}", settings.name));
         }
         let is_kept =
             |tool: &&Tool| settings.keep.as_ref().is_none_or(|keep| keep.contains(&tool.name));
         for mut tool in description.tools.iter().filter(is_kept).cloned() {
-            if let Form::Resource(uri) = &mut tool.form {
+            if let (Form::Resource(uri), None) = (&mut tool.form, &tool.relayed_as) {
                 *uri = format!("bulkhead://{}/{uri}", settings.name);
             }
-            self.add(Entry::of_worker(source, &tool.name.clone(), tool, Object::new()))?;
+            let name = tool.relayed_as.as_ref().unwrap_or(&tool.name).clone();
+            self.add(Entry::of_worker(source, &name, tool, Object::new()))?;
         }
         for (name, offer) in &settings.offers {
             let (tool, fixed) = offers::original(offer, &description.tools)

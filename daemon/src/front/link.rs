@@ -155,11 +155,12 @@ impl Link {
     ) -> Result<(), String> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut silent_ticks, mut awaits_pong) = (0, false);
+        // Until its first frame it is preparing, and only the first request's deadline holds.
+        let (mut silent_ticks, mut awaits_pong) = (None, false);
         loop {
             tokio::select! {
                 frame = replies.next() => {
-                    silent_ticks = 0;
+                    silent_ticks = Some(0);
                     match frame {
                         Ok(Some((PING_ID, _))) if awaits_pong => awaits_pong = false,
                         Ok(Some((id, reply))) => self.deliver(id, reply)?,
@@ -169,8 +170,8 @@ impl Link {
                     }
                 }
                 _ = ticks.tick() => {
-                    silent_ticks += 1;
-                    if silent_ticks > SILENT_TICKS_WHEN_HUNG {
+                    silent_ticks = silent_ticks.map(|ticks| ticks + 1);
+                    if silent_ticks > Some(SILENT_TICKS_WHEN_HUNG) {
                         return Err("has stopped answering".to_owned());
                     }
                     let now = Instant::now();

@@ -10,8 +10,8 @@ use rmcp::model::{
     CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetPromptResult,
     Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
     ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, PromptMessage,
-    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ResourceContents, Role,
-    ServerCapabilities, ServerConfig, SubscriptionFilter,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ResourceContents,
+    ResultType, Role, ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use super::calls::Asking;
 use super::catalogue::Entry;
-use super::gate::approvals;
+use super::gate::{self, approvals};
 use super::http::Sender;
 use super::link::{Interest, Outcome};
 use super::{Current, Front, resources, status};
@@ -204,12 +204,22 @@ impl ServerHandler for Handler {
         let caller = self.caller(&current, &context)?;
         let entry = current.entry(&caller, &request.name);
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
-        let result = match self.run(&current, &caller, entry, request.arguments, &context).await? {
-            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(error) => {
-                CallToolResult::error(vec![ContentBlock::text(error.to_result().to_string())])
-            }
-        };
+        let mut result =
+            match self.run(&current, &caller, entry, request.arguments, &context).await? {
+                Ok(text) => {
+                    let wrap = |text| CallToolResult::success(vec![ContentBlock::text(text)]);
+                    // A preview is Bulkhead's own, also for a plugin.
+                    if text.starts_with(gate::PREVIEW_START) {
+                        wrap(text)
+                    } else {
+                        entry.result(text, wrap)?
+                    }
+                }
+                Err(error) => {
+                    CallToolResult::error(vec![ContentBlock::text(error.to_result().to_string())])
+                }
+            };
+        result.result_type = Some(ResultType::COMPLETE);
         Ok(result.into())
     }
 
@@ -258,10 +268,16 @@ impl ServerHandler for Handler {
             .run(&current, &caller, entry, Some(arguments), &context)
             .await?
             .map_err(resources::protocol_error)?;
-        Ok(ReadResourceResult::new(vec![
-            ResourceContents::text(text, request.uri).with_mime_type(resources::JSON),
-        ])
-        .into())
+        let wrap = |text| {
+            ReadResourceResult::new(vec![
+                ResourceContents::text(text, request.uri).with_mime_type(resources::JSON),
+            ])
+        };
+        let mut result = entry.result(text, wrap)?;
+        // Who may read it is decided anew for each request, whatever a plugin says.
+        (result.ttl_ms, result.cache_scope, result.result_type) =
+            (None, None, Some(ResultType::COMPLETE));
+        Ok(result.into())
     }
 
     async fn get_prompt(
@@ -281,7 +297,11 @@ impl ServerHandler for Handler {
             .run(&current, &caller, entry, request.arguments, &context)
             .await?
             .map_err(resources::protocol_error)?;
-        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
+        let mut result = entry.result(text, |text| {
+            GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)])
+        })?;
+        result.result_type = Some(ResultType::COMPLETE);
+        Ok(result.into())
     }
 
     /// Methods for Bulkhead's own commands. They are not tools, and HTTP does not carry them.

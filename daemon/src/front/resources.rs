@@ -1,9 +1,11 @@
 //! Resources and prompts, in MCP's forms. To policy and to workers they are tools that read.
 
-use bulkhead_ipc::{Code, Error, Form, Object};
+use bulkhead_ipc::{Code, Error, Form, Object, object};
 use percent_encoding::percent_decode_str;
 use rmcp::ErrorData;
 use rmcp::model::{Prompt, PromptArgument, Resource, ResourceTemplate};
+
+use serde::de::DeserializeOwned;
 
 use super::catalogue::Entry;
 
@@ -17,15 +19,29 @@ impl Entry {
         }
     }
 
+    /// A plugin's result is MCP's already. Any other is wrapped.
+    pub fn result<T: DeserializeOwned>(
+        &self,
+        text: String,
+        wrap: impl FnOnce(String) -> T,
+    ) -> Result<T, ErrorData> {
+        match self.tool.relayed_as {
+            Some(_) => serde_json::from_str(&text).map_err(|_| {
+                ErrorData::internal_error("The plugin's result is of the wrong kind.", None)
+            }),
+            None => Ok(wrap(text)),
+        }
+    }
+
     pub fn as_resource(&self) -> Option<Resource> {
         let resource = Resource::new(self.uri().filter(|uri| !uri.contains('{'))?, self.name());
-        Some(resource.with_description(&self.tool.description).with_mime_type(JSON))
+        Some(resource.with_description(&self.tool.description))
     }
 
     pub fn as_template(&self) -> Option<ResourceTemplate> {
         let template =
             ResourceTemplate::new(self.uri().filter(|uri| uri.contains('{'))?, self.name());
-        Some(template.with_description(&self.tool.description).with_mime_type(JSON))
+        Some(template.with_description(&self.tool.description))
     }
 
     pub fn as_prompt(&self) -> Option<Prompt> {
@@ -43,6 +59,12 @@ impl Entry {
 
     /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.
     pub fn arguments_in(&self, uri: &str) -> Option<Object> {
+        if self.tool.relayed_as.is_some() {
+            let own = self.uri()?;
+            let matches =
+                own.split_once('{').map_or(own == uri, |(start, _)| uri.starts_with(start));
+            return (matches && !uri.starts_with("bulkhead:")).then(|| object! { "uri": uri });
+        }
         let (mut given, mut arguments) = (uri.split('/'), Object::new());
         for expected in self.uri()?.split('/') {
             let segment = given.next()?;

@@ -19,8 +19,8 @@ const MAX_DESCRIPTION_BYTES: usize = 4 << 20;
 /// How long a call waits for a worker that is being restarted.
 const RESTART_TIME: Duration = Duration::from_secs(1);
 const DESCRIPTION_TIME: Duration = Duration::from_secs(60);
+const LOOK_FOR_CHANGES: Duration = Duration::from_secs(1);
 const PROBE_TIME: Duration = Duration::from_secs(2);
-
 const PROBE_LIFE: Duration = Duration::from_secs(2);
 
 pub struct Source {
@@ -175,6 +175,9 @@ impl Source {
             () = self.last_call_has_ended() => return,
         };
         self.state.send_if_modified(|state| state.link.take_if(|_| state.start == start).is_some());
+        if self.description().is_none() {
+            self.note_down("it ended before it had described itself".to_owned());
+        }
         if let Err(fault) = ending {
             warn!(source = self.settings.name, "the worker {}", printable(&clipped(&fault, 500)));
         }
@@ -194,13 +197,8 @@ impl Source {
         link: &Arc<Link>,
         start: u64,
     ) -> Result<(), String> {
-        let description =
-            match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await {
-                Ok(Ok(text)) => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
-                Ok(Err(error)) => Err(error.message),
-                Err(failure) => Err(format!("{failure:?}")),
-            };
-        let description = description.map_err(|why| format!("did not describe itself: {why}"))?;
+        let (mut known, description) = describe(link).await?;
+        let may_change = description.may_change;
         let state = State {
             link: Some(link.clone()),
             description: Some(description),
@@ -216,6 +214,30 @@ impl Source {
                 warn!(source = source.settings.name, "{}", printable(&error.to_string()));
             }
         });
-        Ok(())
+        if !may_change {
+            return Ok(());
+        }
+        loop {
+            tokio::time::sleep(LOOK_FOR_CHANGES).await;
+            let (text, description) = describe(link).await?;
+            if text != known {
+                known = text;
+                self.state.send_modify(|state| state.description = Some(description));
+                front.refresh(self.id);
+            }
+        }
     }
+}
+
+/// Returns also the text, by which a change can be seen.
+async fn describe(link: &Link) -> Result<(String, Arc<Description>), String> {
+    let description = match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await
+    {
+        Ok(Ok(text)) => serde_json::from_str(&text)
+            .map(|parsed| (text, parsed))
+            .map_err(|cause| cause.to_string()),
+        Ok(Err(error)) => Err(error.message),
+        Err(failure) => Err(format!("{failure:?}")),
+    };
+    description.map_err(|why| format!("did not describe itself: {why}"))
 }

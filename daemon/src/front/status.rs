@@ -34,7 +34,8 @@ pub async fn report(
             "healthy": problem.is_none(),
             "problem": problem,
             "left_out": source.description().map(|description| description.problems.clone()),
-        "tools": tools,
+        "tools_digest": source.description().and_then(|description| description.notes.get("tools_digest").cloned()),
+"tools": tools,
             "restarts": source.restarts(),
             "process": source.description().map(|description| description.confinement.clone()),
         })

@@ -1,6 +1,6 @@
 mod connect;
 mod http;
-mod outside;
+pub mod outside;
 mod root;
 mod streams;
 

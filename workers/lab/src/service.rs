@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Bounds, Description, Object, Rejection, Risk, Setup};
+use bulkhead_ipc::{Bounds, Object, Rejection, Risk, Setup};
 use bulkhead_sandbox::{Peer, Rights, Sandbox};
 use bulkhead_worker::Worker;
 use nix::unistd::User;
@@ -115,12 +115,7 @@ fn run(
         client.name,
         confinement.landlock_abi
     );
-    let description = Description {
-        tools: lab.tools(),
-        notes: lab.notes(),
-        problems: lab.problems(),
-        confinement,
-    };
+    let description = bulkhead_worker::describe(&lab, confinement);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (lab, listener) = (Arc::new(lab), tokio::net::UnixListener::from_std(listener)?);
         lab.start();

@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, Description, Error, Object, Preview, Rejection, Setup, Tool, Verdict,
+    Call, Channel, Commit, Confinement, Description, Error, Object, Preview, Rejection, Setup,
+    Tool, Verdict,
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use fit::fitted;
@@ -22,11 +23,18 @@ pub use serve::serve;
 pub use stop::Stop;
 
 pub trait Worker: Sized + Send + Sync + 'static {
+    const TOOLS_MAY_CHANGE: bool = false;
+
     /// Checks the settings. This runs before the sandbox, so it starts no thread and reads nothing
     /// that is not trusted. `supervisor` answers file requests once the worker runs.
     fn new(setup: &Setup, supervisor: Arc<Channel>) -> Result<Self, Rejection>;
 
     fn rights(&self) -> Rights;
+
+    /// That of the process that does the work, if it is another.
+    fn confinement(&self, own: Confinement) -> Confinement {
+        own
+    }
 
     /// Reads what is not trusted, inside the sandbox and before its tools are asked for.
     fn prepare(&mut self) -> impl Future<Output = ()> {
@@ -83,6 +91,16 @@ pub trait Worker: Sized + Send + Sync + 'static {
     }
 }
 
+pub fn describe<W: Worker>(worker: &W, confinement: Confinement) -> Description {
+    Description {
+        tools: worker.tools(),
+        notes: worker.notes(),
+        problems: worker.problems(),
+        may_change: W::TOOLS_MAY_CHANGE,
+        confinement,
+    }
+}
+
 fn no_such_write(call: &Call) -> Error {
     Error::internal(format!("this worker has no write named {}", call.tool))
 }
@@ -123,12 +141,7 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         worker.prepare().await;
-        let description = Description {
-            tools: worker.tools(),
-            notes: worker.notes(),
-            problems: worker.problems(),
-            confinement,
-        };
+        let description = describe(&worker, worker.confinement(confinement));
         let worker = Arc::new(worker);
         worker.start();
         serve(worker, description, setup.max_risk, link).await

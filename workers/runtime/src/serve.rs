@@ -86,6 +86,10 @@ impl<W: Worker> Server<W> {
         match request {
             Request::Ping => Some(Ok(String::new())),
             Request::Describe => {
+                if W::TOOLS_MAY_CHANGE {
+                    self.description =
+                        crate::describe(&*worker, self.description.confinement.clone());
+                }
                 Some(serde_json::to_string(&self.description).map_err(Error::internal))
             }
             Request::Cancel => {

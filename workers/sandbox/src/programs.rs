@@ -47,7 +47,7 @@ const SYSTEM_FILES: &[&str] = &[
     "/sys/devices/system/cpu",
 ];
 /// What an installation has beside its `bin`. Never the whole prefix, which may be a home folder.
-const PARTS_OF_A_PREFIX: &[&str] = &["lib", "lib64", "libexec", "pyvenv.cfg"];
+const PARTS_OF_A_PREFIX: &[&str] = &["lib", "lib64", "libexec", "pyvenv.cfg", "ssl/openssl.cnf"];
 
 /// The right to start programs, which inherit the whole sandbox.
 #[derive(Clone, Debug, Default)]

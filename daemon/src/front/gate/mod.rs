@@ -23,6 +23,7 @@ use crate::audit;
 use crate::config::Writes;
 use crate::text::{clipped, random_hex};
 
+pub const PREVIEW_START: &str = r#"{"mode":"dry_run""#;
 /// An approver has to be able to read all of them.
 const MAX_ARGUMENT_BYTES_TO_APPROVE: usize = 64 << 10;
 

@@ -1,0 +1,182 @@
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::mcp::outside::conformance_failures;
+use crate::support::*;
+
+fn fixture(settings: &str) -> Site {
+    let (site, script) = (Site::new(), repository("tests/outside/fixture_plugin.py"));
+    site.configure(&format!("[sources.it]\nkind = 'plugin'\nprefix = ''\ncommand = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n{settings}"));
+    site
+}
+
+/// The first text of a result, or of an error.
+fn text_of(agent: &mut Session, tool: &str, arguments: Value) -> Result<String, String> {
+    let answer = agent.ask("tools/call", json!({ "name": tool, "arguments": arguments }));
+    let text = answer["result"]["content"][0]["text"]
+        .as_str()
+        .unwrap_or_else(|| panic!("{answer}"))
+        .to_owned();
+    if answer["result"]["isError"] == true { Err(text) } else { Ok(text) }
+}
+
+fn act(agent: &mut Session, act: &str, on: impl ToString) -> Result<String, String> {
+    text_of(agent, "act", json!({ "act": act, "on": on.to_string() }))
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_plugin_has_its_grants_and_nothing_else() {
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [granted, other] =
+        listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
+    let site = fixture(&format!(
+        "read_tools = ['act']\nwrite_paths = ['work']\nconnect_ports = [{granted}]\nenv.KEY.file = 'own'"
+    ));
+    ["own", "secret", "work/file"].iter().for_each(|name| drop(site.write(name, name)));
+    let daemon = site.daemon();
+    let (agent, front) = (&mut site.socket(), daemon.process().child("front").0);
+    let path = |name| site.path(name).display().to_string();
+    for (attempt, on) in [
+        ("write", path("work/file")),
+        ("write", "temporary".to_owned()),
+        ("tcp", granted.to_string()),
+    ] {
+        act(agent, attempt, on).unwrap();
+    }
+    let mut attempts = vec![
+        ("read", path("secret")),
+        ("read", path(AUDIT_LOG)),
+        ("write", path("bulkhead.toml")),
+        ("unix", path("mcp.sock")),
+        ("read", format!("/proc/{front}/cmdline")),
+        ("signal", front.to_string()),
+        ("leave", String::new()),
+    ];
+    // Where the kernel cannot limit ports, the status has to say so.
+    let status = site.run(&["status"]).ok();
+    attempts.extend((!status.contains("ANY TCP port")).then(|| ("tcp", other.to_string())));
+    for (attempt, on) in attempts {
+        let error = act(agent, attempt, &on).expect_err(&on);
+        assert!(
+            ["Errno 13", "Errno 38", "Errno 1]"].iter().any(|refusal| error.contains(refusal)),
+            "{attempt} {on}: {error}"
+        );
+    }
+    assert_eq!(act(agent, "held", "").unwrap(), "[]");
+    let env = act(agent, "env", "").unwrap();
+    assert_has(&env, "'KEY': 'own'");
+    assert_lacks(env, "BULKHEAD");
+
+    let child = Process(act(agent, "child", "").unwrap().parse().unwrap());
+    daemon.process().kill();
+    wait_until("its child has ended", || !child.is_alive());
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_plugin_that_misbehaves_harms_only_its_call() {
+    let site = fixture("read_tools = ['act', 'extra']\ntimeout_seconds = 3");
+    let agent = &mut site.stdio();
+    act(agent, "print", 100_000).unwrap();
+    act(agent, "grow", "extra").unwrap();
+    wait_until("the new tool is listed", || agent.tool_names().contains(&"extra".to_owned()));
+    for (fault, on, code) in
+        [("hang", 0, "timeout"), ("crash", 0, "unavailable"), ("print", 20 << 20, "unavailable")]
+    {
+        assert_has(act(agent, fault, on).unwrap_err(), code);
+        wait_until("it serves again", || act(agent, "held", "").is_ok());
+    }
+    assert_has(agent.log(), "notifications/cancelled");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn its_tools_are_writes_and_can_be_pinned() {
+    let site = fixture("writes = 'confirm'");
+    let agent = &mut site.stdio();
+    let crash = json!({ "act": "crash", "on": "" });
+    assert_has(agent.refusal("act", crash.clone(), "confirmation_required"), r#""executed":false"#);
+    assert_eq!(agent.call("act", with("dry_run", &crash))["call"]["arguments"], crash);
+    assert_eq!(
+        text_of(agent, "test_simple_text", json!({ "confirm_write": true })).unwrap(),
+        "plain"
+    );
+    agent.refusal("act", with("confirm_write", &crash), "outcome_unknown");
+
+    let report = site.run(&["check", "--config", "bulkhead.toml"]).ok();
+    let pin = report.lines().find_map(|line| line.split_once("\"it\" has ")).unwrap().1;
+    let site = fixture(&format!("read_tools = ['*']\n{pin}"));
+    let agent = &mut site.stdio();
+    act(agent, "grow", "extra").unwrap();
+    wait_until("its tools are withheld", || !agent.tool_names().contains(&"act".to_owned()));
+    assert_has(agent.call("observability_health", json!({})), "not the pinned ones");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_missing_right_is_named() {
+    let site = Site::new();
+    site.configure(&format!(
+        "[sources.it]\nkind = 'plugin'\ncommand = ['/usr/bin/python3', {:?}]",
+        site.write("server.py", "")
+    ));
+    assert_has(site.run(&["check", "--config", "bulkhead.toml"]).stdout, "read_paths");
+    site.daemon().wait_for_log("server.py': [Errno 13]");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn the_official_filesystem_git_and_time_servers_work_unchanged() {
+    let site = Site::new();
+    let (inside, outside) =
+        (site.write("work/note.txt", "inside"), site.write("private.txt", "outside"));
+    Output::of(Command::new("git").args(["init", "-q"]).arg(site.path("work"))).ok();
+    let source = |name: &str, command: Value| {
+        format!(
+            "[sources.{name}]\nkind = 'plugin'\nread_tools = ['*']\nread_paths = ['work']\nenv.PATH = '{}:/usr/bin'\ncommand = {command}\n",
+            tool("bin").display()
+        )
+    };
+    site.configure(
+        &[
+            source("files", json!([tool("node_modules/.bin/mcp-server-filesystem"), "/"])),
+            source("git", json!([tool("plugins/bin/mcp-server-git")])),
+            source("time", json!([tool("plugins/bin/mcp-server-time"), "--local-timezone=UTC"])),
+        ]
+        .concat(),
+    );
+    let agent = &mut site.stdio();
+    assert_eq!(
+        text_of(agent, "files_read_text_file", json!({ "path": inside })).unwrap(),
+        "inside"
+    );
+    assert_has(
+        text_of(agent, "files_read_text_file", json!({ "path": outside })).unwrap_err(),
+        "EACCES",
+    );
+    assert_has(
+        text_of(agent, "git_git_status", json!({ "repo_path": site.path("work") })).unwrap(),
+        "note.txt",
+    );
+    let noon =
+        json!({ "source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo" });
+    assert_has(text_of(agent, "time_convert_time", noon).unwrap(), "T21:00");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn the_conformance_suites_tools_resources_and_prompts_pass_through() {
+    let site = fixture("read_tools = ['*']\n[callers.suite]\nanonymous = true\nrole = 'read_only'");
+    let daemon = site.daemon();
+    let scenarios = "tools-call-simple-text tools-call-image tools-call-audio tools-call-embedded-resource \
+        tools-call-mixed-content tools-call-error tools-call-with-progress resources-list resources-read-text \
+        resources-read-binary resources-templates-read prompts-list prompts-get-simple prompts-get-with-args \
+        prompts-get-embedded-resource prompts-get-with-image";
+    let failures = scenarios
+        .split(' ')
+        .flat_map(|scenario| conformance_failures(&daemon.url(), "2026-07-28", scenario));
+    assert_eq!(Vec::from_iter(failures), [""; 0]);
+}
