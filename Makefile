@@ -11,7 +11,7 @@ WORKERS = sqlite faircom rest docs plugin
 PACKAGES = $(CURDIR)/target/packages
 
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
-	test-kernel farm lint bench bench-farm
+	test-kernel soak farm lint bench bench-farm
 
 # The same executables go into both packages, whichever flags their tools set.
 build:
@@ -87,6 +87,9 @@ test-kernel:
 	tests/outside/install packages kernel
 	$(MAKE) deb
 	tests/packages/kernel
+
+soak:
+	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite faults:: -- --nocapture
 
 farm: build
 	tests/outside/install farm

@@ -44,7 +44,7 @@ pub fn large_table() {
     }
     let peak = agent.process().child("app").field("status", "VmHWM");
     println!(
-        "\nStart and list_tables took {:.0} ms. The worker's peak was {peak}.",
+        "\nStart and list_tables took {:.0} ms. The worker's peak was {peak} kB.",
         start * 1000.0
     );
 }

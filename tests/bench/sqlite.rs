@@ -146,9 +146,7 @@ pub fn over_http() {
 }
 
 fn proportional_megabytes(server: Process) -> f64 {
-    let kilobytes = |process: Process| {
-        process.field("smaps_rollup", "Pss").trim_end_matches(" kB").parse::<f64>().unwrap()
-    };
+    let kilobytes = |process: Process| process.field("smaps_rollup", "Pss").parse::<f64>().unwrap();
     server.family().into_iter().map(kilobytes).sum::<f64>() / 1024.0
 }
 

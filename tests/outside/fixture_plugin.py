@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -53,8 +54,8 @@ def grow(name: str) -> None:
 
 
 ACTS: dict[str, Callable[[str], object]] = {
-    "read": lambda path: open(path).read(),
-    "write": lambda path: open(path, "w").write("x"),
+    "read": lambda path: Path(path).read_text(),
+    "write": lambda path: Path(path).write_text("x"),
     "unix": lambda path: socket.socket(socket.AF_UNIX).connect(path),
     "tcp": lambda port: socket.socket().connect(("127.0.0.1", int(port))),
     "signal": lambda pid: os.kill(int(pid), 0),

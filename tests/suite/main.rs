@@ -9,6 +9,7 @@ mod commands;
 mod configuration;
 mod docs;
 mod faircom;
+mod faults;
 mod gate;
 mod lab;
 mod mcp;

@@ -12,7 +12,7 @@ paths:
       parameters:
         - {name: id, in: path, schema: {type: string}}
         - {name: 'ids[]', in: query, schema: {type: array}}
-        - {name: csv, in: query, explode: false, schema: {type: array}}
+        - {name: csv, in: 'Query ', explode: false, schema: {type: array}}
         - {name: pipes, in: query, style: pipeDelimited, schema: {type: array}}
         - {name: filter, in: query, style: deepObject, schema: {type: object}}
         - {name: $top, in: query, schema: {$ref: 'parts.json#/Size'}}

@@ -26,7 +26,7 @@ fn a_thousand_idle_or_dripping_connections_leave_room_for_a_caller() {
     daemon.http().call("run_sql", count_rows()).unwrap();
     session.call("run_sql", count_rows());
     let peak = daemon.process().child("front").field("status", "VmHWM");
-    assert!(peak.trim_end_matches(" kB").parse::<u32>().unwrap() < 100_000, "{peak}");
+    assert!(peak.parse::<u32>().unwrap() < 100_000, "{peak}");
     assert_has(daemon.http().get("/metrics").body, "bulkhead_connections 600");
     drop(held);
 }

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{Document, entries, items, text};
 
+const PLACES: [&str; 6] = ["path", "query", "header", "cookie", "body", "formData"];
+
 #[derive(Clone)]
 pub struct Operation {
     pub id: Option<String>,
@@ -108,6 +110,10 @@ impl Parameter {
             .as_str()
             .zip(given["in"].as_str())
             .ok_or("a parameter lacks `name` or `in`")?;
+        let place = PLACES
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(place.trim()))
+            .ok_or(format!("the parameter {name} is in {place:?}, which is no place"))?;
         let content = entries(&given["content"]).next().map(|(_, media)| &media["schema"]);
         let style = match (given["style"].as_str(), text(&given["collectionFormat"])) {
             _ if content.is_some() => "json",
@@ -119,7 +125,7 @@ impl Parameter {
             _ => "form",
         };
         Ok(Self {
-            name: name.to_owned(),
+            name: name.trim().to_owned(),
             place: place.to_owned(),
             required: given["required"] == true || place == "path",
             description: text(&given["description"]).to_owned(),
