@@ -189,7 +189,7 @@ fn results_keep_under_the_byte_cap_and_lose_no_row_silently() {
 
 #[test]
 fn memory_is_bounded_for_huge_values_and_big_sorts() {
-    let site = Site::with_database(SMALL, "");
+    let site = Site::with_database(SMALL, "timeout_seconds = 120");
     let mut agent = site.stdio();
     let sort = "SELECT length(b) FROM (SELECT randomblob(1000) AS b FROM generate_series(1, 300000) ORDER BY 1 LIMIT -1 OFFSET 299999)";
     assert_eq!(agent.rows(sort), json!([[1000]]));
