@@ -42,7 +42,8 @@ impl Client {
         let (ours, theirs) = UnixStream::pair()?;
         let child = Command::new(std::env::current_exe()?)
             .args(origin.serve_arguments()?)
-            .args(["--log-level", "error"])
+            // A check shows what workers and plugins say as they start.
+            .args(["--log-level", if options.contains(&"--trial") { "warn" } else { "error" }])
             .args(options)
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))

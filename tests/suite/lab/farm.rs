@@ -43,10 +43,15 @@ fn a_board_is_locked_used_flashed_and_unlocked_by_one_caller_alone() {
     agent.refusal("lock", on("emu-01", json!({})), "not_found");
 
     let abandoned = agent.begin_call("lock", board(json!({})));
-    wait_until("it has reserved", || labgrid(&["reservations"]).contains("uid+0"));
+    // Another test has the other board, as the same caller.
+    let reservations = || {
+        let all = labgrid(&["reservations"]);
+        String::from_iter(all.split("Reservation").filter(|one| one.contains("name=qemu-01")))
+    };
+    wait_until("it has reserved", || reservations().contains("uid+0"));
     agent.cancel(abandoned);
     lab.worker.wait_for_log("released qemu-01");
-    assert_lacks(labgrid(&["reservations"]) + &labgrid(&["-p", "qemu-01", "show"]), "uid+0");
+    assert_lacks(reservations() + &labgrid(&["-p", "qemu-01", "show"]), "uid+0");
     wait_until("the farm has it back", || labgrid(&["-p", "qemu-01", "show"]).contains("fc/fc"));
 
     agent.call("lock", board(json!({})));

@@ -123,8 +123,9 @@ fn a_missing_right_is_named() {
         "[sources.it]\nkind = 'plugin'\ncommand = ['/usr/bin/python3', {:?}]",
         site.write("server.py", "")
     ));
-    assert_has(site.run(&["check", "--config", "bulkhead.toml"]).stdout, "read_paths");
-    site.daemon().wait_for_log("server.py': [Errno 13]");
+    let output = site.run(&["check", "--config", "bulkhead.toml"]);
+    assert_has(output.stdout, "read_paths");
+    assert_has(output.stderr, "server.py': [Errno 13]");
 }
 
 #[test]
