@@ -10,6 +10,7 @@ mod channel;
 mod error;
 pub mod frame;
 mod message;
+mod room;
 mod secret;
 mod setup;
 pub mod suggest;
@@ -18,6 +19,7 @@ mod tool;
 pub use channel::Channel;
 pub use error::{Code, Error};
 pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
+pub use room::spend;
 pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in};
 pub use setup::{
     Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,

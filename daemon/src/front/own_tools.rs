@@ -1,7 +1,7 @@
 //! Tools about Bulkhead itself. They are made from the live catalogue, and show a caller only what
 //! it may use.
 
-use bulkhead_ipc::{Argument, Group, Object, Risk, Tool};
+use bulkhead_ipc::{Argument, Group, Object, Risk, Tool, spend};
 use serde_json::{Value, json};
 
 use super::calls::Asking;
@@ -169,9 +169,7 @@ fn audit(asking: &Asking<'_>, limit: u64) -> Value {
             || record["tool"].as_str().is_some_and(|tool| may_see(asking, tool))
     });
     let mut room = MAX_AUDIT_BYTES;
-    let fits = |record: &&Value| {
-        room.checked_sub(record.to_string().len()).map(|left| room = left).is_some()
-    };
+    let fits = |record: &&Value| spend(&mut room, record.to_string().len());
     let latest = records.iter().rev().take(limit as usize).take_while(fits);
     let mut events = Vec::from_iter(latest.map(
         |record| json!({ "type": record["event"], "timestamp": record["time"], "details": record }),

@@ -1,6 +1,6 @@
 //! The four table tools, and the cap on any listing.
 
-use bulkhead_ipc::{Bounds, Code, Error, Object, object, suggest};
+use bulkhead_ipc::{Bounds, Code, Error, Object, object, spend, suggest};
 use serde_json::{Value, json};
 use wildmatch::WildMatchPattern;
 
@@ -18,9 +18,7 @@ pub fn capped(mut envelope: Object, limit: usize, bounds: Bounds, next_step: &st
         return envelope;
     };
     let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
-    let fits = |item: &&Value| {
-        room.checked_sub(item.to_string().len() + 1).map(|left| room = left).is_some()
-    };
+    let fits = |item: &&Value| spend(&mut room, item.to_string().len() + 1);
     let (kept, all) = (items.iter().take(limit).take_while(fits).count(), items.len());
     items.truncate(kept);
     let mut result = object! { "truncated": kept < all, "count": kept };

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use bulkhead_ipc::{Code, Error, Object, object};
+use bulkhead_ipc::{Code, Error, Object, object, spend};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
@@ -66,9 +66,7 @@ async fn status(request: Request<'_>) -> Result<Object, Error> {
         None => farm::boards(request.lab, "", &query).await?,
     };
     let mut room = request.lab.bounds.max_result_bytes - 500;
-    let fits = |board: &&Value| {
-        room.checked_sub(board.to_string().len() + 1).map(|left| room = left).is_some()
-    };
+    let fits = |board: &&Value| spend(&mut room, board.to_string().len() + 1);
     let shown = Vec::from_iter(found.iter().map(|(board, _)| board).take_while(fits));
     let mut result =
         object! { "truncated": shown.len() < found.len(), "total_resources": found.len() };

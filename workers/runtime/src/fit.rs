@@ -1,5 +1,6 @@
 //! Cuts a JSON value to a size, and says where.
 
+use bulkhead_ipc::spend;
 use serde_json::{Value, json};
 
 /// Room for the notice of the cuts.
@@ -71,10 +72,6 @@ fn cut(value: &mut Value, mut room: usize, path: &str, cuts: &mut Vec<Value>) {
     if kept < of {
         cuts.insert(0, json!({ "path": format!("{path:.60}"), "kept": kept, "of": of }));
     }
-}
-
-fn spend(room: &mut usize, bytes: usize) -> bool {
-    room.checked_sub(bytes).map(|left| *room = left).is_some()
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `list_tables` and `describe_table`.
 
-use bulkhead_ipc::{Bounds, Code, Error, suggest};
+use bulkhead_ipc::{Bounds, Code, Error, spend, suggest};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -78,12 +78,9 @@ pub fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<String> {
     Ok(String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned())
 }
 
-pub fn table(session: &Session, name: &str) -> Result<Table, Fault> {
-    let mut all = tables(session, "%")?;
-    match all.iter().position(|table| table.name.eq_ignore_ascii_case(name)) {
-        Some(found) => Ok(all.swap_remove(found)),
-        None => Err(no_such_table(name, &all).into()),
-    }
+pub fn find<'a>(tables: &'a [Table], name: &str) -> Result<&'a Table, Error> {
+    let found = tables.iter().find(|table| table.name.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| no_such_table(name, tables))
 }
 
 pub fn no_such_table(name: &str, known: &[Table]) -> Error {
@@ -136,8 +133,9 @@ pub fn list_tables(session: &Session, asked: &ListTables, bounds: Bounds) -> Res
         if listed.is_empty() && entry.to_string().len() >= room {
             entry = json!({ "table": table.name, "type": table.kind });
         }
-        let Some(left) = room.checked_sub(entry.to_string().len() + 1) else { break };
-        room = left;
+        if !spend(&mut room, entry.to_string().len() + 1) {
+            break;
+        }
         listed.push(entry);
     }
     let next_offset = asked.offset + listed.len();
@@ -219,19 +217,20 @@ pub struct DescribeTable {
 }
 
 pub fn describe_table(session: &Session, asked: &DescribeTable) -> Result<String, Fault> {
-    let Table { name, kind, definition } = table(session, &asked.table_name)?;
+    let all = tables(session, "%")?;
+    let Table { name, kind, definition } = find(&all, &asked.table_name)?;
     let mut result = json!({ "table": name, "type": kind });
-    match columns(session, &name) {
+    match columns(session, name) {
         Ok(columns) => {
             result["columns"] = json!(columns);
-            result["foreign_keys"] = json!(foreign_keys(session, &name)?);
-            result["relations"] = json!(relations::of(session, &name, &tables(session, "%")?)?);
-            result["indexes"] = json!(indexes(session, &name)?);
+            result["foreign_keys"] = json!(foreign_keys(session, name)?);
+            result["relations"] = json!(relations::of(session, name, &all)?);
+            result["indexes"] = json!(indexes(session, name)?);
         }
         Err(fault) => result["error"] = fault.into_schema_problem()?.into(),
     }
     if session.hidden().is_none() {
-        result["sql"] = definition.into();
+        result["sql"] = json!(definition);
     }
     Ok(result.to_string())
 }

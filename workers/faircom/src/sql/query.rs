@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use bulkhead_ipc::{Code, Error, Object, object};
+use bulkhead_ipc::{Code, Error, Object, object, spend};
 use bulkhead_sql::{Kind, Token};
 use bulkhead_upstream::Response;
 use serde::{Deserialize, Serialize};
@@ -100,9 +100,7 @@ impl<'a> Records<'a> {
     fn cut(&mut self, rows: usize, bytes: usize) -> Result<(), Error> {
         let mut room = bytes
             .saturating_sub(ENVELOPE_BYTES + self.fields.map_or(0, |fields| fields.get().len()));
-        let fits = |row: &&&RawValue| {
-            room.checked_sub(row.get().len() + 1).map(|left| room = left).is_some()
-        };
+        let fits = |row: &&&RawValue| spend(&mut room, row.get().len() + 1);
         self.returned_record_count = self.data.iter().take(rows).take_while(fits).count();
         self.more_records = self.returned_record_count < self.data.len();
         self.data.truncate(self.returned_record_count);

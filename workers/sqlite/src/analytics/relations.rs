@@ -89,11 +89,7 @@ fn named(
     if !session.shows(table, column) {
         return Ok(None);
     }
-    let found = tables.iter().find(|known| known.name.eq_ignore_ascii_case(table));
-    Ok(Some((
-        found.ok_or_else(|| schema::no_such_table(table, tables))?.name.clone(),
-        column.to_owned(),
-    )))
+    Ok(Some((schema::find(tables, table)?.name.clone(), column.to_owned())))
 }
 
 fn inferred(

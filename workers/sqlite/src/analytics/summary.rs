@@ -1,6 +1,6 @@
 //! `describe_column`.
 
-use bulkhead_ipc::{Bounds, Object, object};
+use bulkhead_ipc::{Bounds, Object, object, spend};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -55,9 +55,8 @@ fn categories(view: &View<'_>, field: &Field, bounds: Bounds) -> Result<Object, 
     let figure = |name: &str| rows.first().map_or(json!(0), |row| row[name].clone());
     let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
     let entries = rows.iter().map(|row| json!({ "value": row["value"], "count": row["count"] }));
-    let distribution = Vec::from_iter(entries.take_while(|entry| {
-        room.checked_sub(entry.to_string().len() + 1).map(|left| room = left).is_some()
-    }));
+    let distribution =
+        Vec::from_iter(entries.take_while(|entry| spend(&mut room, entry.to_string().len() + 1)));
     Ok(object! {
         "column": field.name, "type": "categorical", "total": figure("total"), "missing": figure("missing"),
         "unique_values": figure("unique_values"), "truncated": figure("kinds") != distribution.len(), "distribution": distribution,

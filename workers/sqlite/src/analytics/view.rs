@@ -79,10 +79,7 @@ impl<'a> View<'a> {
     pub fn of(session: &'a Session, name: Option<&str>) -> Result<Self, Fault> {
         let tables = schema::tables(session, "%")?;
         let Table { name: table, kind, .. } = match name.or(session.rules.main_table.as_deref()) {
-            Some(name) => {
-                let found = tables.iter().find(|table| table.name.eq_ignore_ascii_case(name));
-                found.ok_or_else(|| schema::no_such_table(name, &tables))?
-            }
+            Some(name) => schema::find(&tables, name)?,
             None => obvious_table(session, &tables)?,
         };
         let columns = schema::all_columns(session, table)?;

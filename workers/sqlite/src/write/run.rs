@@ -1,6 +1,6 @@
 //! Runs a script inside the open transaction, and keeps account of what it does.
 
-use bulkhead_ipc::{Bounds, Code, Error, Object, Risk, object};
+use bulkhead_ipc::{Bounds, Code, Error, Object, Risk, object, spend};
 use bulkhead_sql::Kind;
 use serde_json::{Value, json};
 
@@ -214,9 +214,7 @@ impl<'a> Run<'a> {
             ("samples", samples),
         ] {
             let count = items.len();
-            items.retain(|item| {
-                room.checked_sub(item.to_string().len() + 1).map(|left| room = left).is_some()
-            });
+            items.retain(|item| spend(&mut room, item.to_string().len() + 1));
             if items.len() < count {
                 report.insert(format!("{key}_left_out"), json!(count - items.len()));
             }
