@@ -60,6 +60,26 @@ impl Error {
         Self::new(Code::InvalidArguments, message, hint)
     }
 
+    pub fn not_found(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::NotFound, message, hint)
+    }
+
+    pub fn denied(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::Denied, message, hint)
+    }
+
+    pub fn too_large(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::TooLarge, message, hint)
+    }
+
+    pub fn unavailable(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::Unavailable, message, hint)
+    }
+
+    pub fn upstream(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::UpstreamError, message, hint)
+    }
+
     pub fn internal(cause: impl fmt::Display) -> Self {
         let hint = "This is a fault in Bulkhead. Ask the administrator to read its log.";
         Self::new(Code::Internal, cause.to_string(), hint)

@@ -9,6 +9,7 @@
 mod channel;
 mod error;
 pub mod frame;
+pub mod json;
 mod message;
 mod room;
 mod secret;

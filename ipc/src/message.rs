@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::json::{items, text};
 use crate::{Error, Object, Risk, Tool};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +40,22 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn text(&self, argument: &str) -> Option<&str> {
+        self.arguments.get(argument)?.as_str()
+    }
+
+    pub fn number(&self, argument: &str) -> Option<u64> {
+        self.arguments.get(argument)?.as_u64()
+    }
+
+    pub fn flag(&self, argument: &str) -> Option<bool> {
+        self.arguments.get(argument)?.as_bool()
+    }
+
+    pub fn texts(&self, argument: &str) -> Option<Vec<&str>> {
+        Some(items(self.arguments.get(argument)?).map(text).collect())
+    }
+
     /// The arguments as the tool's own type.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         T::deserialize(&self.arguments).map_err(|cause| {
@@ -102,6 +119,9 @@ pub struct Description {
     /// Asks the front to have it described again from time to time.
     #[serde(default)]
     pub may_change: bool,
+    /// For how long a slow disk may keep it from answering, before it counts as hung.
+    #[serde(default)]
+    pub longest_stall_seconds: u8,
     pub confinement: Confinement,
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Code, Error};
+use crate::Error;
 
 pub const MASK: &str = "[redacted]";
 
@@ -33,8 +33,7 @@ impl Secret {
     pub fn reveal(&self) -> Result<&str, Error> {
         match self {
             Self::Value(secret) => Ok(secret),
-            Self::Missing(why) => Err(Error::new(
-                Code::Unavailable,
+            Self::Missing(why) => Err(Error::unavailable(
                 format!("this source lacks its {why}"),
                 "Have the administrator provide it, and then reload Bulkhead.",
             )),

@@ -31,7 +31,10 @@ pub struct Bounds {
 /// A worker's answer to its [`Setup`], given before it has read any untrusted data.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Verdict {
-    Confined,
+    /// With the files and folders that it reads only once.
+    Confined {
+        inputs: Vec<PathBuf>,
+    },
     Rejected(Rejection),
     NotConfined(String),
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Code, Error, Object};
+use crate::{Error, Object};
 
 /// What roles grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +37,9 @@ impl Risk {
         if self <= allowed {
             return Ok(());
         }
-        let hint = "Do less at a time, or ask the administrator to set `dangerous = true` for this source.";
-        Err(Error::new(Code::Denied, format!("this call is dangerous: {why}"), hint)
-            .with("risk", self))
+        let hint = "Do less at a time, or ask the administrator to set `dangerous = true` for \
+            this source.";
+        Err(Error::denied(format!("this call is dangerous: {why}"), hint).with("risk", self))
     }
 }
 
@@ -63,7 +63,8 @@ pub struct Tool {
     pub name: String,
     #[serde(default)]
     pub form: Form,
-    /// Another MCP server's name for it. Its result is then MCP's own, and a resource keeps its URI.
+    /// Another MCP server's name for it. Its result is then MCP's own, and a resource keeps its
+    /// URI.
     #[serde(default)]
     pub relayed_as: Option<String>,
     /// More names under which it can be called.
@@ -99,7 +100,11 @@ impl Tool {
             group,
             risk,
             is_unconfirmed: risk == Risk::Act,
-            schema: crate::object! { "type": "object", "properties": {}, "additionalProperties": false },
+            schema: crate::object! {
+                "type": "object",
+                "properties": {},
+                "additionalProperties": false,
+            },
             aliases: BTreeMap::new(),
             second_types: BTreeMap::new(),
             example: Object::new(),

@@ -17,7 +17,8 @@ fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
 pub fn large_table() {
     let site = Site::with_database(
         "CREATE TABLE regions (id INTEGER PRIMARY KEY, name TEXT);
-         INSERT INTO regions SELECT value, 'Region ' || value FROM json_each('[0, 1, 2, 3, 4, 5, 6]');
+         INSERT INTO regions SELECT value, 'Region ' || value FROM json_each('[0, 1, 2, 3, 4, 5, \
+         6]');
          CREATE TABLE sales (region_id INT, amount REAL, returned INT);
          WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 10000000)
          INSERT INTO sales SELECT i % 7, i * 7919 % 10007 / 4.0, i % 11 = 0 FROM n;",
@@ -31,9 +32,21 @@ pub fn large_table() {
     let joined = "FROM sales LEFT JOIN regions ON id = region_id";
     header(&["Tool", "Seconds", "The shell's", "Ratio"]);
     for (tool, arguments, figure, sql) in [
-        ("query_rows", json!({ "filters": { "region": "Region 3", "amount_min": 2000 } }), "/total", format!("SELECT count(*) {joined} WHERE name = 'Region 3' AND amount >= 2000")),
-        ("aggregate_stats", json!({ "group_by": "region", "metric": "sum", "column": "amount" }), "/results/0/sum_amount", format!("SELECT sum(amount), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
-        ("rate_analysis", json!({ "outcome": "returned", "dimension": "region" }), "/results/0/rate_pct", format!("SELECT round(100.0 * sum(returned) / count(returned), 2), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
+        ("query_rows", json!({
+            "filters": { "region": "Region 3", "amount_min": 2000 },
+        }), "/total", format!("SELECT count(*) {joined} WHERE name = 'Region 3' AND \
+            amount >= 2000")),
+        ("aggregate_stats", json!({
+            "group_by": "region",
+            "metric": "sum",
+            "column": "amount",
+        }), "/results/0/sum_amount", format!("SELECT sum(amount), name {joined} GROUP BY \
+            region_id ORDER BY 1 DESC")),
+        ("rate_analysis", json!({
+            "outcome": "returned",
+            "dimension": "region",
+        }), "/results/0/rate_pct", format!("SELECT round(100.0 * sum(returned) / \
+            count(returned), 2), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
         ("describe_column", json!({ "column": "region" }), "/distribution/0/count", format!("SELECT count(*), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
         ("describe_column", json!({ "column": "amount" }), "/sum", "SELECT sum(amount), min(amount), max(amount), avg(amount), count(amount), (SELECT amount FROM sales ORDER BY 1 LIMIT 1 OFFSET 5000000) FROM sales".to_owned()),
     ] {

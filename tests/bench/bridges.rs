@@ -13,16 +13,34 @@ fn document(paths: usize) -> String {
         (format!("field_{n}"), json!({ "type": "string", "description": "A field. ".repeat(7) }))
     }));
     let path = |n| {
-        let id = json!({ "name": "id", "in": "path", "required": true, "schema": { "type": "integer" } });
-        let body = json!({ "content": { "application/json": { "schema": { "type": "object", "properties": fields } } } });
+        let id = json!({
+            "name": "id",
+            "in": "path",
+            "required": true,
+            "schema": { "type": "integer" },
+        });
+        let body = json!({
+            "content": {
+                "application/json": { "schema": { "type": "object", "properties": fields } },
+            },
+        });
         let fine = json!({ "200": { "description": "Fine" } });
         let get = json!({ "operationId": format!("get{n}"), "responses": fine });
         (
             format!("/parts{n}/{{id}}"),
-            json!({ "parameters": [id], "get": get, "put": { "requestBody": body, "responses": fine } }),
+            json!({
+                "parameters": [id],
+                "get": get,
+                "put": { "requestBody": body, "responses": fine },
+            }),
         )
     };
-    json!({ "openapi": "3.1.0", "info": { "title": "Parts", "version": "1" }, "paths": Value::from_iter((0..paths).map(path)) }).to_string()
+    json!({
+        "openapi": "3.1.0",
+        "info": { "title": "Parts", "version": "1" },
+        "paths": Value::from_iter((0..paths).map(path)),
+    })
+    .to_string()
 }
 
 pub fn rest() {
@@ -91,7 +109,11 @@ pub fn docs() {
 
 pub fn plugin() {
     let (site, script) = (Site::new(), repository("tests/outside/fixture_plugin.py"));
-    site.configure(&format!("[sources.it]\nkind = 'plugin'\nprefix = ''\ncommand = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\nread_tools = ['*']"));
+    site.configure(&format!(
+        "[sources.it]\nkind = 'plugin'\nprefix = ''\n\
+        command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n\
+        read_tools = ['*']"
+    ));
     let (mut through, mut direct) =
         (site.stdio(), Session::spawn(Command::new("/usr/bin/python3").arg("-u").arg(script)));
     let _banner = direct.receive_line();

@@ -9,7 +9,8 @@ use crate::{header, row};
 pub fn overhead() {
     let server = FairCom::start(
         "CREATE TABLE parts (id INTEGER PRIMARY KEY, sku, name, price);
-         INSERT INTO parts SELECT value, printf('SKU-%06d', value), 'Flange bolt', value / 8.0 FROM generate_series(1, 30000);",
+         INSERT INTO parts SELECT value, printf('SKU-%06d', value), 'Flange bolt', value / 8.0 \
+         FROM generate_series(1, 30000);",
     );
     server.state().tokens.insert("direct".to_owned());
     let site = server.site("max_rows = 20000\nmax_result_bytes = 16000000");
@@ -32,7 +33,12 @@ pub fn overhead() {
         };
         let direct = |n| {
             let (sql, expected) = query(n);
-            let body = json!({ "api": "db", "action": "getRecordsUsingSQL", "authToken": "direct", "params": { "sql": sql, "maxRecords": 20_001 } });
+            let body = json!({
+                "api": "db",
+                "action": "getRecordsUsingSQL",
+                "authToken": "direct",
+                "params": { "sql": sql, "maxRecords": 20_001 },
+            });
             Exchange { body: body.to_string(), expected, allows_more: false }
         };
         let through = |n| {

@@ -14,11 +14,14 @@ fn site() -> Site {
     let data = format!(
         "PRAGMA foreign_keys = off;
          CREATE TABLE makers (id INTEGER PRIMARY KEY, name TEXT);
-         CREATE TABLE parts (id INTEGER PRIMARY KEY, sku TEXT, name TEXT, maker_id INTEGER REFERENCES makers,
+         CREATE TABLE parts (id INTEGER PRIMARY KEY, sku TEXT, name TEXT, maker_id INTEGER \
+         REFERENCES makers,
              shelf INTEGER, supplier TEXT, weight_grams INTEGER, stock INTEGER, unit_price REAL);
          WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {PARTS})
-         INSERT INTO parts SELECT i, printf('SKU-%06d', i), 'Flange bolt M' || (i % 24), 1 + i % 25, i % 347,
-             iif(i % 4, 'Northern Fasteners ' || (i % 90), NULL), i * 7919 % 400000, i * 31 % 9000, (i % 900) / 100.0 + 0.99 FROM n;
+         INSERT INTO parts SELECT i, printf('SKU-%06d', i), 'Flange bolt M' || (i % 24), 1 + i % \
+         25, i % 347,
+             iif(i % 4, 'Northern Fasteners ' || (i % 90), NULL), i * 7919 % 400000, i * 31 % \
+         9000, (i % 900) / 100.0 + 0.99 FROM n;
          INSERT INTO makers SELECT id, printf('Maker-%02d', id) FROM parts LIMIT 25;"
     );
     Site::with_database(&data, "max_rows = 100000\nmax_result_bytes = 16000000")
@@ -96,7 +99,8 @@ impl Server {
             ),
             Job::Group(rows) => (
                 format!(
-                    "SELECT m.name, 'n=' || count(*) AS parts, avg(unit_price) AS price FROM parts p JOIN makers m ON m.id = maker_id \
+                    "SELECT m.name, 'n=' || count(*) AS parts, avg(unit_price) AS price FROM \
+                     parts p JOIN makers m ON m.id = maker_id \
                      WHERE p.id BETWEEN {first} AND {last} AND {n} = {n} GROUP BY m.name"
                 ),
                 vec![("Maker-".to_owned(), 25), (format!("n={}", rows / 25), 25)],

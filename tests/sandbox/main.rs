@@ -26,7 +26,7 @@ const PROCESSES: &[Process] =
 
 /// The rights of the FairCom and REST workers, for a port on which the probe has nothing.
 fn upstream() -> Rights {
-    let tls = bulkhead_upstream::Tls { ca_file: None, verify: true };
+    let tls = bulkhead_upstream::Tls::new(Path::new("/"), None, None);
     bulkhead_upstream::Upstream::new("http://localhost:1", &tls, &[]).unwrap().rights(&[])
 }
 

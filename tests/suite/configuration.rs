@@ -27,7 +27,8 @@ fn a_fault_is_named_with_its_file_line_and_next_step() {
         ),
         (
             SOURCE.replace("'sqlite'", "'sqlit'"),
-            "bulkhead.toml:2: sources.app.kind: there is no worker bulkhead-sqlit. Did you mean sqlite?",
+            "bulkhead.toml:2: sources.app.kind: there is no worker bulkhead-sqlit. Did you \
+             mean sqlite?",
         ),
         (
             "[sources.app]\nkind = 'sqlite'".to_owned(),
@@ -76,6 +77,9 @@ fn files_in_conf_d_add_to_the_main_one() {
 #[test]
 fn a_file_as_people_save_it_means_the_same() {
     let site = Site::with_database(SMALL, "");
-    site.configure("\u{feff}[sources.app] \r\n\tkind = ' SQLite '\r\npath = 'data/app.db'\r\n[callers.me]\r\nstdio = true\r\nrole = 'Read_Only'");
+    site.configure(
+        "\u{feff}[sources.app] \r\n\tkind = ' SQLite '\r\npath = 'data/app.db'\r\n\
+        [callers.me]\r\nstdio = true\r\nrole = 'Read_Only'",
+    );
     assert_eq!(site.stdio().call("app_list_tables", json!({}))["count"], 1);
 }

@@ -4,12 +4,15 @@ use serde_json::json;
 
 use crate::support::*;
 
-const ORDERS: &str = "---\ntitle: Orders\n---\nAbout orders.\n\n## Sending\n\nCall `sendOrder` with a `request_id`.\n\n```\n# not a heading\n```\n\n## Retries\n\nSending again is safe.\n";
+const ORDERS: &str = "---\ntitle: Orders\n---\nAbout orders.\n\n## Sending\n\n\
+    Call `sendOrder` with a `request_id`.\n\n```\n# not a heading\n```\n\n## Retries\n\n\
+    Sending again is safe.\n";
 const API: &str = "openapi: 3.1.0
 info: {version: '2.4'}
 security: [{key: []}]
 paths:
-  /orders: {get: {operationId: listOrders, tags: [Orders], responses: {200: {content: {application/json: {schema: {$ref: '#/components/schemas/Order'}}}}}}}
+  /orders: {get: {operationId: listOrders, tags: [Orders], responses: {200: {content: \
+    {application/json: {schema: {$ref: '#/components/schemas/Order'}}}}}}}
 webhooks: {orderSent: {post: {}}}
 components:
   schemas:
@@ -26,7 +29,10 @@ fn site(orders: &str) -> Site {
         site.path("guide/link.md"),
     )
     .unwrap();
-    site.configure("[sources.guide]\nkind = 'docs'\nprefix = ''\npages = 'guide'\nopenapi = 'api.yaml'\nmax_result_bytes = 4000\nstatuses.QUEUED.next = ['SENT']");
+    site.configure(
+        "[sources.guide]\nkind = 'docs'\nprefix = ''\npages = 'guide'\n\
+        openapi = 'api.yaml'\nmax_result_bytes = 4000\nstatuses.QUEUED.next = ['SENT']",
+    );
     site
 }
 

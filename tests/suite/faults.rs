@@ -60,7 +60,8 @@ fn every_call_gets_its_own_answer_once_and_nothing_leaks() {
         _ => Answer::json(200, json!([asked.target, asked.header("authorization")])),
     });
     let api = format!(
-        "[sources.api]\nkind = 'rest'\nbase_url = '{}'\nauth.token.file = 'token'\ntimeout_seconds = 0.3\noperations.get.route = 'GET /{{mark}}'",
+        "[sources.api]\nkind = 'rest'\nbase_url = '{}'\nauth.token.file = 'token'\n\
+         timeout_seconds = 0.3\noperations.get.route = 'GET /{{mark}}'",
         upstream.url()
     );
     let site = Site::with_database(SMALL, &api);
@@ -96,7 +97,8 @@ fn every_call_gets_its_own_answer_once_and_nothing_leaks() {
     wait_until("all is well again", || site.run(&["status"]).status == 0);
     let after = footprint();
     println!(
-        "{successes} of {calls} succeeded. The front's kB, its fd table and the processes: {before:?}, then {after:?}"
+        "{successes} of {calls} succeeded. The front's kB, its fd table and the processes: \
+         {before:?}, then {after:?}"
     );
     assert!(successes as u64 > calls / 2);
     assert!(

@@ -1,5 +1,5 @@
-//! Drives the real executables. Tests in a module named `outside`, `data`, `root` or `farm` need more than
-//! a compiler, and run through the make target of that name.
+//! Drives the real executables. Tests in a module named `outside`, `data`, `root` or `farm` need
+//! more than a compiler, and run through the make target of that name.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -129,7 +129,11 @@ impl Session {
     }
 
     pub fn cancel(&mut self, id: u64) {
-        self.send(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } }));
+        self.send(json!({
+            "jsonrpc": "2.0",
+            "method": "notifications/cancelled",
+            "params": { "requestId": id },
+        }));
     }
 
     #[track_caller]

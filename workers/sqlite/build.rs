@@ -8,10 +8,12 @@ const OPTIONS: &[&str] = &[
     "HAVE_FDATASYNC",
     "HAVE_ISNAN",
     "HAVE_LOCALTIME_R",
+    "HAVE_MALLOC_H",
+    "HAVE_MALLOC_USABLE_SIZE",
+    "HAVE_STRCHRNUL",
     "HAVE_USLEEP",
     "SQLITE_DEFAULT_FOREIGN_KEYS",
     "SQLITE_ENABLE_API_ARMOR",
-    "SQLITE_ENABLE_COLUMN_METADATA",
     "SQLITE_ENABLE_DBSTAT_VTAB",
     "SQLITE_ENABLE_FTS3",
     "SQLITE_ENABLE_FTS3_PARENTHESIS",
@@ -21,6 +23,7 @@ const OPTIONS: &[&str] = &[
     "SQLITE_ENABLE_PREUPDATE_HOOK",
     "SQLITE_ENABLE_RTREE",
     "SQLITE_ENABLE_STAT4",
+    "SQLITE_OMIT_SHARED_CACHE",
     "SQLITE_SOUNDEX",
     "SQLITE_USE_URI",
 ];
@@ -31,6 +34,12 @@ fn main() {
     for option in OPTIONS {
         build.define(option, "1");
     }
+    // SQLite is both smaller and faster at -O2 than at -O3.
+    if std::env::var("OPT_LEVEL").is_ok_and(|level| level == "3") {
+        build.opt_level(2);
+    }
+    // Lets it inline its own public functions, and call libc directly.
+    build.flag("-fno-semantic-interposition").flag("-fno-plt");
     build.file(format!("{folder}/sqlite3.c")).warnings(false).debug(false);
     build.link_lib_modifier("+whole-archive").compile("bulkhead_sqlite3");
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,12 +1,14 @@
 //! The audit log: JSON Lines in which each record holds the hash of the one before.
 
 pub mod files;
+mod handle;
 mod record;
 mod redact;
 mod verify;
 mod writer;
 
+pub use handle::Audit;
 pub use record::Record;
 pub use redact::{arguments_digest, redacted};
 pub use verify::Verifier;
-pub use writer::{Audit, LogFiles};
+pub use writer::LogFiles;

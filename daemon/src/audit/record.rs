@@ -22,7 +22,8 @@ pub struct Record {
     pub seq: u64,
     pub prev: String,
     pub hash: String,
-    /// The intents that have no outcome yet, so that the last record alone tells what a crash cut short.
+    /// The intents that have no outcome yet, so that the last record alone tells what a crash cut
+    /// short.
     #[serde(default)]
     pub open: BTreeSet<u64>,
     /// How much a failed write left between the record before and this one.

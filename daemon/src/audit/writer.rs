@@ -1,13 +1,13 @@
-//! Appends to the log from a thread of the front, so that a slow disk holds up no read.
+//! The thread that appends to the log, and takes its chain up again after a crash or a rotation.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Code, Error, Object, object};
+use bulkhead_ipc::{Code, Object, object};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -32,19 +32,19 @@ pub struct LogFiles {
 
 type Written = Result<u64, String>;
 
-enum Order {
+pub enum Order {
     Use(Result<LogFiles, String>),
     Append(Entry, oneshot::Sender<Written>),
     Settle(oneshot::Sender<Written>),
 }
 
-struct Entry {
-    event: Object,
-    part: Part,
+pub struct Entry {
+    pub event: Object,
+    pub part: Part,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+pub enum Part {
     Note,
     /// Has to be on disk before anything follows from it.
     Decision,
@@ -53,84 +53,7 @@ enum Part {
     Outcome(u64),
 }
 
-pub struct Audit {
-    orders: Sender<Order>,
-    recent: Arc<Mutex<VecDeque<Value>>>,
-}
-
-impl Audit {
-    pub fn start() -> Self {
-        let (orders, received) = mpsc::channel();
-        let recent = Arc::default();
-        let writer = Writer {
-            log: Err("it is not open".to_owned()),
-            last: None,
-            torn_bytes: 0,
-            is_mid_line: false,
-            is_file_new: false,
-            unwritten: VecDeque::new(),
-            unsettled_since: None,
-            recent: Arc::clone(&recent),
-        };
-        std::thread::spawn(move || writer.run(&received));
-        Self { orders, recent }
-    }
-
-    /// At the start, and after each rotation.
-    pub fn use_files(&self, files: Result<LogFiles, String>) {
-        let _ = self.orders.send(Order::Use(files));
-    }
-
-    /// Queues the record at once, whether or not the future is awaited.
-    pub fn note(&self, event: Object) -> impl Future<Output = Result<u64, Error>> + use<> {
-        self.append(event, Part::Note)
-    }
-
-    pub async fn decision(&self, event: Object) -> Result<u64, Error> {
-        self.append(event, Part::Decision).await
-    }
-
-    /// Returns the record's number once it is on disk.
-    pub async fn intent(&self, event: Object) -> Result<u64, Error> {
-        self.append(event, Part::Intent).await
-    }
-
-    pub async fn outcome(&self, intent: u64, event: Object) {
-        let _ = self.append(event, Part::Outcome(intent)).await;
-    }
-
-    /// Call this before the process ends.
-    pub async fn settle(&self) {
-        let (done, settled) = oneshot::channel();
-        let _ = self.orders.send(Order::Settle(done));
-        let _ = settled.await;
-    }
-
-    /// The latest records, oldest first.
-    pub fn recent(&self) -> Vec<Value> {
-        self.recent.lock().iter().cloned().collect()
-    }
-
-    fn append(
-        &self,
-        event: Object,
-        part: Part,
-    ) -> impl Future<Output = Result<u64, Error>> + use<> {
-        let (done, written) = oneshot::channel();
-        let _ = self.orders.send(Order::Append(Entry { event, part }, done));
-        async move {
-            written.await.unwrap_or_else(|_| Err("its thread has ended".to_owned())).map_err(|why| {
-                Error::new(
-                    Code::Unavailable,
-                    format!("writes are refused, because the audit log cannot be written: {why}"),
-                    "Nothing was changed, and reads still work. Ask the administrator to free space or to correct `path` under [audit].",
-                )
-            })
-        }
-    }
-}
-
-struct Writer {
+pub struct Writer {
     log: Result<File, String>,
     last: Option<Record>,
     torn_bytes: usize,
@@ -143,7 +66,20 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, orders: &Receiver<Order>) {
+    pub fn new(recent: Arc<Mutex<VecDeque<Value>>>) -> Self {
+        Self {
+            log: Err("it is not open".to_owned()),
+            last: None,
+            torn_bytes: 0,
+            is_mid_line: false,
+            is_file_new: false,
+            unwritten: VecDeque::new(),
+            unsettled_since: None,
+            recent,
+        }
+    }
+
+    pub fn run(mut self, orders: &Receiver<Order>) {
         loop {
             let first = match self.unsettled_since {
                 Some(_) => orders.recv_timeout(SETTLING_TIME),

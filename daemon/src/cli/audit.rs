@@ -195,8 +195,12 @@ fn row(record: &Value) -> Value {
         .iter()
         .find_map(|key| record.get(key));
     json!({
-        "time": shown("time"), "event": shown("event"), "caller": shown("caller"), "tool": shown("tool"),
-        "outcome": shown("outcome"), "reason": shown("reason"),
+        "time": shown("time"),
+        "event": shown("event"),
+        "caller": shown("caller"),
+        "tool": shown("tool"),
+        "outcome": shown("outcome"),
+        "reason": shown("reason"),
         "about": about.map(|about| clipped(&about.to_string(), 120)).unwrap_or_default(),
     })
 }

@@ -53,7 +53,12 @@ impl Demo {
             "listen": { "socket": serde_json::to_value(&socket)?, "http": "127.0.0.1:0" },
             "audit": { "path": serde_json::to_value(folder.path().join("audit.jsonl"))? },
             "sources": {
-                "shop": { "kind": "sqlite", "path": serde_json::to_value(&database)?, "prefix": "", "writes": "preview" },
+                "shop": {
+                    "kind": "sqlite",
+                    "path": serde_json::to_value(&database)?,
+                    "prefix": "",
+                    "writes": "preview",
+                },
                 "records": api,
                 "manual": { "kind": "docs", "pages": serde_json::to_value(&manual)?, "prefix": "" },
             },

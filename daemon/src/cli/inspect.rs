@@ -1,6 +1,7 @@
 //! `bulkhead tools`, `call`, `status` and `check`.
 
 use anyhow::{Context, Result, bail};
+use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Confinement, Object};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,7 +34,11 @@ impl Tools {
                 false => format!("[{name}]"),
             });
             let about = tool["description"].as_str().and_then(|text| text.split(". ").next());
-            json!({ "tool": tool["name"], "arguments": Vec::from_iter(arguments).join(" "), "does": about })
+            json!({
+                "tool": tool["name"],
+                "arguments": Vec::from_iter(arguments).join(" "),
+                "does": about,
+            })
         });
         print(render::readable(&rows.collect()))
     }
@@ -129,17 +134,22 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
         let health = sources().map(|source| {
             let state = source["problem"].as_str().unwrap_or("ok");
             json!({
-                "source": source["name"], "kind": source["kind"], "tools": source["tools"], "writes": source["writes"],
-                "restarts": source["restarts"], "state": state,
+                "source": source["name"],
+                "kind": source["kind"],
+                "tools": source["tools"],
+                "writes": source["writes"],
+                "restarts": source["restarts"],
+                "state": state,
             })
         });
         let front = json!("(front)");
         let workers = sources().map(|source| (&source["name"], &source["process"]));
         let processes = [(&front, &status["front"])].into_iter().chain(workers);
+        let processes = processes.filter_map(|(name, process)| process_row(name, process));
         print(render::readable(&json!({
             "version": status["version"],
             "sources": Value::from_iter(health),
-            "processes": Value::from_iter(processes.filter_map(|(name, process)| process_row(name, process))),
+            "processes": Value::from_iter(processes),
         })))?;
         for source in sources() {
             if source["tools_digest"].is_string() {
@@ -170,8 +180,4 @@ fn process_row(name: &Value, process: &Value) -> Option<Value> {
         "sandbox": format!("{landlock}, {seccomp}, {} capabilities", held.capabilities),
         "may": held.rights.join("; "),
     }))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -39,14 +39,20 @@ impl Origin {
             (Some(file), _) => Ok(Document::load(file)?),
             (None, Some(database)) => {
                 let writes = if self.allow_writes { "confirm" } else { "off" };
-                let source = json!({ "kind": "sqlite", "path": serde_json::to_value(database)?, "prefix": "", "writes": writes });
+                let source = json!({
+                    "kind": "sqlite",
+                    "path": serde_json::to_value(database)?,
+                    "prefix": "",
+                    "writes": writes,
+                });
                 Ok(Document::from_tree(json!({ "sources": { "sqlite": source } })))
             }
             (None, None) if Path::new(SYSTEM_CONFIG).exists() => {
                 Ok(Document::load(SYSTEM_CONFIG.as_ref())?)
             }
             (None, None) => Err(ConfigError(format!(
-                "there is no {SYSTEM_CONFIG}. Give --config FILE or --sqlite FILE, or try `bulkhead demo`."
+                "there is no {SYSTEM_CONFIG}. Give --config FILE or --sqlite FILE, or try \
+                 `bulkhead demo`."
             )))?,
         }
     }

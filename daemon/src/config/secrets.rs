@@ -5,21 +5,23 @@ use std::path::{Path, PathBuf};
 use bulkhead_ipc::{Object, Secret};
 use serde_json::{Value, json};
 
-/// A secret that cannot be had is no error here. Its source starts, and says what to set.
-pub fn resolve(table: &mut Object, folder: &Path) {
+/// Returns the secrets. One that cannot be had is no error here: its source starts, and says what
+/// to set.
+pub fn resolve(table: &mut Object, folder: &Path) -> Vec<String> {
+    let mut secrets = Vec::new();
     for (key, value) in table {
         let Value::Object(inner) = value else { continue };
         let reference = inner.iter().next().filter(|_| inner.len() == 1);
         match reference.and_then(|(from, name)| fetch(from, name.as_str()?, folder)) {
-            Some(found) => {
-                *value = json!(
-                    found
-                        .map_or_else(|why| Secret::Missing(format!("{key}: {why}")), Secret::Value)
-                )
+            Some(Ok(secret)) => {
+                secrets.push(secret.clone());
+                *value = json!(Secret::Value(secret));
             }
-            None => resolve(inner, folder),
+            Some(Err(why)) => *value = json!(Secret::Missing(format!("{key}: {why}"))),
+            None => secrets.extend(resolve(inner, folder)),
         }
     }
+    secrets
 }
 
 pub fn fetch(from: &str, name: &str, folder: &Path) -> Option<Result<String, String>> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk};
 use serde::{Deserialize, Serialize};
@@ -60,8 +59,8 @@ pub struct Source {
     pub socket: Option<PathBuf>,
     pub folder: PathBuf,
     pub own_keys: Object,
-    /// When the files and folders that `own_keys` name were changed, so that a reload notices.
-    versions: Vec<SystemTime>,
+    /// Those that are in `own_keys`.
+    pub secrets: Vec<String>,
 }
 
 /// What the front knows of a source.
@@ -97,7 +96,8 @@ impl Writes {
             Self::Confirm => "a write needs confirm_write",
             Self::Preview => "a write needs a dry_run, then the same arguments with confirm_write",
             Self::Approve => {
-                "a write needs a dry_run, an approver's consent, then the same arguments with confirm_write"
+                "a write needs a dry_run, an approver's consent, then the same arguments with \
+                 confirm_write"
             }
         }
     }
@@ -139,13 +139,8 @@ impl Source {
             ));
         }
         let folder = document.folder_of(&["sources", name, "kind"]);
-        secrets::resolve(&mut own_keys, &folder);
-        let named =
-            ["ca_file", "openapi", "pages"].iter().filter_map(|key| own_keys.get(*key)?.as_str());
+        let secrets = secrets::resolve(&mut own_keys, &folder);
         Ok(Self {
-            versions: named
-                .filter_map(|name| folder.join(name).metadata().ok()?.modified().ok())
-                .collect(),
             settings: SourceSettings {
                 name: name.to_owned(),
                 kind: keyword(&common.kind),
@@ -161,6 +156,7 @@ impl Source {
             socket: common.socket.map(|path| folder.join(path)),
             folder,
             own_keys,
+            secrets,
         })
     }
 

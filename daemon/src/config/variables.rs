@@ -154,7 +154,8 @@ pub fn tree() -> Result<Option<Value>, ConfigError> {
         [one, other, ..] => {
             let (one, other) = (one.selected_by[0], other.selected_by[0]);
             return Err(ConfigError(format!(
-                "both {one} and {other} or their kin are set. Unset one, or use a configuration file."
+                "both {one} and {other} or their kin are set. Unset one, or use a \
+                 configuration file."
             )));
         }
     };

@@ -1,5 +1,6 @@
 //! Checks every tool's arguments against its schema, accepting the forms that models really send.
 
+use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Error, Object, Tool, suggest};
 use serde_json::{Number, Value, json};
 
@@ -70,8 +71,8 @@ fn normalise(tool: &Tool, given: Object) -> Result<Object, Error> {
 
 /// Whether null is a value of its own here, and not just a way to leave the argument out.
 fn allows_null(schema: &Value) -> bool {
-    let alternatives = schema["anyOf"].as_array().into_iter().flatten();
-    let kinds = schema["type"].as_array().into_iter().flatten();
+    let alternatives = items(&schema["anyOf"]);
+    let kinds = items(&schema["type"]);
     alternatives.map(|other| &other["type"]).chain(kinds).any(|kind| kind == "null")
 }
 
@@ -179,8 +180,22 @@ mod tests {
 
     #[test]
     fn what_models_send_is_accepted() {
-        let sent = json!({"words": 7, "count": "30.0", "flag": " True", "map": "{\"a\":1}", "list": "[\"x\",2]", "mode": "AVG"});
-        let meant = json!({"text": "7", "count": 30, "flag": true, "map": {"a": 1}, "list": ["x", "2"], "mode": "avg"});
+        let sent = json!({
+            "words": 7,
+            "count": "30.0",
+            "flag": " True",
+            "map": "{\"a\":1}",
+            "list": "[\"x\",2]",
+            "mode": "AVG",
+        });
+        let meant = json!({
+            "text": "7",
+            "count": 30,
+            "flag": true,
+            "map": {"a": 1},
+            "list": ["x", "2"],
+            "mode": "avg",
+        });
         assert_eq!(run(sent), Ok(meant));
         assert_eq!(
             run(json!({"text": "a", "words": "a", "count": null})),

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use bulkhead_ipc::{Call, Code, Error, Object, Request, object, suggest};
 
+use super::answer::Answer;
 use super::catalogue::{Entry, Target};
 use super::link::Interest;
 use super::{Current, Front, arguments, gate};
@@ -42,7 +43,7 @@ pub struct Asking<'a> {
 }
 
 impl Asking<'_> {
-    pub async fn call(mut self, mut given: Object) -> Result<String, Error> {
+    pub async fn call(mut self, mut given: Object) -> Result<Answer, Error> {
         let dispatched = self.dispatch(&mut given);
         let outcome = self.attempt(dispatched.map(|()| given.clone())).await;
         let code = outcome.as_ref().err().map(|error| error.code);
@@ -65,11 +66,11 @@ impl Asking<'_> {
     pub(super) fn judge(&self) -> Result<(), Error> {
         self.entry.judge(self.caller).map_err(|why| {
             let hint = "Use a listed tool, or ask the administrator.";
-            Error::new(Code::Denied, format!("you may not use {}: {why}", self.entry.name()), hint)
+            Error::denied(format!("you may not use {}: {why}", self.entry.name()), hint)
         })
     }
 
-    async fn attempt(&self, given: Result<Object, Error>) -> Result<String, Error> {
+    async fn attempt(&self, given: Result<Object, Error>) -> Result<Answer, Error> {
         let entry = self.entry;
         let _flight = self
             .address
@@ -82,33 +83,36 @@ impl Asking<'_> {
         let aliases_used = aliases.map(|(alias, name)| (alias.clone(), name.clone())).collect();
         let mut arguments = arguments::check(entry.name(), &entry.tool, given)?;
         arguments.extend(entry.fixed.clone());
-        match &entry.target {
-            Target::Own(tool) => Ok(tool.answer(self, &arguments).await.to_string()),
-            Target::Worker { source, flags } => {
-                let call = Call {
-                    tool: entry.tool.name.clone(),
-                    arguments,
-                    aliases_used,
-                    caller: self.caller.identity.clone(),
-                    timeout_ms: source.settings.timeout_ms,
-                };
-                match flags {
-                    None => {
-                        source
-                            .read(Request::Call(call), source.timeout(), self.interest.clone())
-                            .await
-                    }
-                    Some(flags) => gate::pass(self, source, flags, call).await,
-                }
+        // The rarer paths are boxed, so that a read's future stays small.
+        let (source, flags) = match &entry.target {
+            Target::Worker { source, flags } => (source, flags),
+            Target::Own(tool) => {
+                return Ok(Answer::of_front(Box::pin(tool.answer(self, &arguments)).await));
             }
+        };
+        let call = Call {
+            tool: entry.tool.name.clone(),
+            arguments,
+            aliases_used,
+            caller: self.caller.identity.clone(),
+            timeout_ms: source.settings.timeout_ms,
+        };
+        if let Some(flags) = flags {
+            return Box::pin(gate::pass(self, source, flags, call)).await;
         }
+        let text =
+            source.read(Request::Call(call), source.timeout(), self.interest.clone()).await?;
+        Ok(Answer::of_worker(text, entry.is_relayed()))
     }
 
     /// Who asked for what, for an audit record.
     pub fn facts(&self, arguments: &Object, room: usize) -> Object {
         let mut facts = object! {
-            "request_id": self.request_id, "caller": self.caller.name, "identity": self.caller.identity,
-            "source": self.entry.source_name(), "tool": self.entry.name(),
+            "request_id": self.request_id,
+            "caller": self.caller.name,
+            "identity": self.caller.identity,
+            "source": self.entry.source_name(),
+            "tool": self.entry.name(),
         };
         let arguments = audit::redacted(arguments);
         let text = arguments.to_string();

@@ -175,6 +175,10 @@ impl Entry {
         &self.listing.name
     }
 
+    pub fn is_relayed(&self) -> bool {
+        self.tool.relayed_as.is_some()
+    }
+
     pub fn source_name(&self) -> Option<&str> {
         match &self.target {
             Target::Own(_) => None,

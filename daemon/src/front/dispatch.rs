@@ -1,6 +1,6 @@
 //! A call of a dispatcher becomes a call of the unlisted tool that it names, and is judged as that.
 
-use bulkhead_ipc::{Code, Error, Form, Object, Risk};
+use bulkhead_ipc::{Error, Form, Object, Risk};
 
 use super::arguments;
 use super::calls::Asking;
@@ -24,8 +24,7 @@ impl Asking<'_> {
             entry.tool.form == Form::Unlisted && entry.source_name() == self.entry.source_name()
         });
         let entry = entry.ok_or_else(|| {
-            Error::new(
-                Code::NotFound,
+            Error::not_found(
                 format!("there is no operation {}", clipped(name, 100)),
                 "Search for its name.",
             )

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::sync::mpsc::{self, SyncSender};
 use std::thread::JoinHandle;
 
 use bulkhead_ipc::Error;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
+use tokio::sync::mpsc::{self, Sender};
 use tracing::info;
 
 use super::calls::Asking;
@@ -23,19 +23,18 @@ const LOGGED: Quota =
 
 pub struct Journal {
     allowances: [DefaultDirectRateLimiter; 2],
-    usage: Mutex<Option<(SyncSender<usage::Line>, JoinHandle<()>)>>,
+    usage: Mutex<Option<(Sender<usage::Line>, JoinHandle<()>)>>,
 }
 
 impl Journal {
     pub fn start(mut to_supervisor: File) -> Self {
-        let (sender, lines) = mpsc::sync_channel::<usage::Line>(QUEUED_LINES);
+        // Unlike std's, this queue takes memory only as it fills.
+        let (sender, mut lines) = mpsc::channel::<usage::Line>(QUEUED_LINES);
         let thread = std::thread::spawn(move || {
-            while let Ok(first) = lines.recv() {
-                let batch = [first]
-                    .into_iter()
-                    .chain(lines.try_iter().take(QUEUED_LINES))
-                    .map(|line| serde_json::json!(line).to_string() + "\n");
-                let _ = to_supervisor.write_all(String::from_iter(batch).as_bytes());
+            let mut batch = Vec::new();
+            while lines.blocking_recv_many(&mut batch, QUEUED_LINES) > 0 {
+                let text = batch.drain(..).map(|line| serde_json::json!(line).to_string() + "\n");
+                let _ = to_supervisor.write_all(String::from_iter(text).as_bytes());
                 // So that a busy front wakes this thread seldom.
                 std::thread::sleep(std::time::Duration::from_millis(10));
             }

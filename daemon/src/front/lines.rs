@@ -1,7 +1,7 @@
 //! MCP as one message per line, for stdio and the Unix socket.
 //!
-//! rmcp's own transport drops what it cannot parse, knows no batches, reads without limit, and gives
-//! up on running calls five seconds after the input ends. This one answers every request.
+//! rmcp's own transport drops what it cannot parse, knows no batches, reads without limit, and
+//! gives up on running calls five seconds after the input ends. This one answers every request.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;

@@ -1,6 +1,7 @@
 //! The socket to one worker process: many requests in flight, and no trust in the replies.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Error, Progress, Reply, Request, frame};
@@ -11,11 +12,10 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 const MAX_IN_FLIGHT: usize = 512;
-/// How long a worker may take to answer after a deadline or a cancellation.
-const GRACE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(200);
-/// Silence is counted in ticks, so that a stall of the front itself is not blamed on the worker.
-const SILENT_TICKS_WHEN_HUNG: u32 = 4;
+/// How long a worker may be silent, or late after a deadline or a cancellation, unless it asks for
+/// more.
+const LEAST_GRACE: Duration = Duration::from_secs(1);
 const PING_ID: u64 = 0;
 
 pub struct Link {
@@ -23,8 +23,8 @@ pub struct Link {
     pending: Mutex<Pending>,
 }
 
-#[derive(Default)]
 struct Pending {
+    grace: Duration,
     last_id: u64,
     waiters: HashMap<u64, Waiter>,
     is_closed: bool,
@@ -85,7 +85,13 @@ impl Link {
     pub fn new() -> (Self, mpsc::Receiver<(u64, Request)>) {
         // Room for each request, its cancellation and a ping.
         let (outgoing, to_write) = mpsc::channel(2 * MAX_IN_FLIGHT + 1);
-        (Self { outgoing, pending: Mutex::default() }, to_write)
+        let pending =
+            Pending { grace: LEAST_GRACE, last_id: 0, waiters: HashMap::new(), is_closed: false };
+        (Self { outgoing, pending: Mutex::new(pending) }, to_write)
+    }
+
+    pub fn allow_stalls(&self, longest: Duration) {
+        self.pending.lock().grace = longest.max(LEAST_GRACE);
     }
 
     /// Dropping the future cancels the request.
@@ -108,14 +114,8 @@ impl Link {
                 return Err(Failure::Full);
             }
             pending.last_id = id;
-            pending.waiters.insert(
-                id,
-                Waiter {
-                    answer,
-                    progress: interest.progress,
-                    due: Instant::now() + timeout + GRACE,
-                },
-            );
+            let due = Instant::now() + timeout + pending.grace;
+            pending.waiters.insert(id, Waiter { answer, progress: interest.progress, due });
             id
         };
         let canceller = Canceller { link: self, id };
@@ -165,23 +165,30 @@ impl Link {
                         Ok(Some((PING_ID, _))) if awaits_pong => awaits_pong = false,
                         Ok(Some((id, reply))) => self.deliver(id, reply)?,
                         Ok(None) => return Ok(()),
-                        Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionReset => return Ok(()),
+                        Err(cause) if cause.kind() == ErrorKind::ConnectionReset => return Ok(()),
                         Err(cause) => return Err(format!("broke the protocol: {cause}")),
                     }
                 }
                 _ = ticks.tick() => {
+                    // In ticks, so that a stall of the front itself is not blamed on the worker.
                     silent_ticks = silent_ticks.map(|ticks| ticks + 1);
-                    if silent_ticks > Some(SILENT_TICKS_WHEN_HUNG) {
-                        return Err("has stopped answering".to_owned());
-                    }
-                    let now = Instant::now();
-                    if self.pending.lock().waiters.values().any(|waiter| waiter.due <= now) {
-                        return Err("did not stop a call when it had to".to_owned());
-                    }
-                    awaits_pong = awaits_pong || self.outgoing.try_send((PING_ID, Request::Ping)).is_ok();
+                    self.check_pulse(TICK * silent_ticks.unwrap_or(0))?;
+                    let ping = || self.outgoing.try_send((PING_ID, Request::Ping)).is_ok();
+                    awaits_pong = awaits_pong || ping();
                 }
             }
         }
+    }
+
+    fn check_pulse(&self, silence: Duration) -> Result<(), String> {
+        let (pending, now) = (self.pending.lock(), Instant::now());
+        if silence >= pending.grace {
+            return Err("has stopped answering".to_owned());
+        }
+        if pending.waiters.values().any(|waiter| waiter.due <= now) {
+            return Err("did not stop a call when it had to".to_owned());
+        }
+        Ok(())
     }
 
     fn deliver(&self, id: u64, reply: Reply) -> Result<(), String> {
@@ -209,8 +216,9 @@ struct Canceller<'a> {
 impl Drop for Canceller<'_> {
     fn drop(&mut self) {
         // The waiter stays until the worker answers, which shows that the work has stopped.
-        if let Some(waiter) = self.link.pending.lock().waiters.get_mut(&self.id) {
-            waiter.due = waiter.due.min(Instant::now() + GRACE);
+        let Pending { waiters, grace, .. } = &mut *self.link.pending.lock();
+        if let Some(waiter) = waiters.get_mut(&self.id) {
+            waiter.due = waiter.due.min(Instant::now() + *grace);
             let _ = self.link.outgoing.try_send((self.id, Request::Cancel));
         }
     }

@@ -114,7 +114,8 @@ where
     }
 }
 
-/// Clients give pipes or sockets, which the event loop can watch. Files and terminals need a thread.
+/// Clients give pipes or sockets, which the event loop can watch. Files and terminals need a
+/// thread.
 enum Stdio {
     Watched(OwnedFd),
     Blocking(File),

@@ -1,9 +1,11 @@
 //! The one MCP handler, behind every transport.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Form, Object, Progress};
+use bulkhead_ipc::{Error, Form, Object, Progress, object};
+use futures_util::future::BoxFuture;
 use hyper::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
@@ -19,11 +21,12 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
+use super::answer::Answer;
 use super::calls::Asking;
 use super::catalogue::Entry;
-use super::gate::{self, approvals};
+use super::gate::approvals;
 use super::http::Sender;
-use super::link::{Interest, Outcome};
+use super::link::Interest;
 use super::{Current, Front, resources, status};
 use crate::policy::{Caller, Credential};
 use crate::text::clipped;
@@ -71,27 +74,30 @@ impl Handler {
         }
     }
 
-    async fn run(
-        &self,
-        current: &Current,
-        caller: &Caller<'_>,
-        entry: &Entry,
+    /// Boxed, because rmcp copies a request's future several times on its way into a task.
+    fn run<'a>(
+        &'a self,
+        current: &'a Current,
+        caller: &'a Caller<'a>,
+        entry: &'a Entry,
         arguments: Option<Object>,
-        context: &Context,
-    ) -> Result<Outcome, ErrorData> {
-        let asking = Asking {
-            front: &self.front,
-            current,
-            caller,
-            entry,
-            request_id: self.front.next_request_id(),
-            started: Instant::now(),
-            interest: Interest { progress: forward_progress(context), withdrawn: None },
-            address: http_sender(context).map(|sender| sender.address),
-        };
-        let outcome =
-            context.ct.run_until_cancelled(asking.call(arguments.unwrap_or_default())).await;
-        outcome.ok_or_else(|| ErrorData::internal_error("The call was cancelled.", None))
+        context: &'a Context,
+    ) -> BoxFuture<'a, Result<Result<Answer, Error>, ErrorData>> {
+        Box::pin(async move {
+            let asking = Asking {
+                front: &self.front,
+                current,
+                caller,
+                entry,
+                request_id: self.front.next_request_id(),
+                started: Instant::now(),
+                interest: Interest { progress: forward_progress(context), withdrawn: None },
+                address: http_sender(context).map(|sender| sender.address),
+            };
+            let call = pin!(asking.call(arguments.unwrap_or_default()));
+            let outcome = context.ct.run_until_cancelled(call).await;
+            outcome.ok_or_else(|| ErrorData::internal_error("The call was cancelled.", None))
+        })
     }
 
     fn offered<T>(
@@ -107,21 +113,23 @@ impl Handler {
     /// Asked anew for each request, so that a change of policy holds at once.
     fn caller<'a>(&self, current: &'a Current, context: &Context) -> Result<Caller<'a>, ErrorData> {
         let credential = self.credential(context);
-        credential.and_then(|credential| current.settings.policy.identify(credential)).ok_or_else(
-            || {
-                let who = match credential {
-                    Some(Credential::Peer(peer)) => format!("uid {}", peer.uid),
-                    _ => "this client".to_owned(),
-                };
-                let record = bulkhead_ipc::object! { "event": "denial", "caller": null, "identity": who, "outcome": "denied" };
-            self.front.denials.record(&self.front.audit, record);
-            let message = format!(
-                    "Bulkhead does not know {who}. Ask the administrator to add its user or group \
-                 under [callers]. A new group applies from the next login."
-                );
-                ErrorData::invalid_request(message, None)
-            },
-        )
+        let caller = credential.and_then(|known| current.settings.policy.identify(known));
+        caller.ok_or_else(|| self.refuse_stranger(credential))
+    }
+
+    fn refuse_stranger(&self, credential: Option<&Credential>) -> ErrorData {
+        let who = match credential {
+            Some(Credential::Peer(peer)) => format!("uid {}", peer.uid),
+            _ => "this client".to_owned(),
+        };
+        let record =
+            object! { "event": "denial", "caller": null, "identity": who, "outcome": "denied" };
+        self.front.denials.record(&self.front.audit, record);
+        let message = format!(
+            "Bulkhead does not know {who}. Ask the administrator to add its user or group under \
+             [callers]. A new group applies from the next login."
+        );
+        ErrorData::invalid_request(message, None)
     }
 }
 
@@ -171,12 +179,9 @@ impl ServerHandler for Handler {
         let (context, sink) = (subscription.request_context(), subscription.sink());
         self.caller(&self.front.current(), context)?;
         if let Some(credential) = self.credential(context) {
-            context
-                .ct
-                .run_until_cancelled(Self::watch_tools(&self.front, credential, || {
-                    sink.notify_tool_list_changed()
-                }))
-                .await;
+            let tell = || sink.notify_tool_list_changed();
+            let watching = Box::pin(Self::watch_tools(&self.front, credential, tell));
+            context.ct.run_until_cancelled(watching).await;
         }
         Ok(())
     }
@@ -204,20 +209,11 @@ impl ServerHandler for Handler {
         let caller = self.caller(&current, &context)?;
         let entry = current.entry(&caller, &request.name);
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
+        let content = |text| vec![ContentBlock::text(text)];
         let mut result =
             match self.run(&current, &caller, entry, request.arguments, &context).await? {
-                Ok(text) => {
-                    let wrap = |text| CallToolResult::success(vec![ContentBlock::text(text)]);
-                    // A preview is Bulkhead's own, also for a plugin.
-                    if text.starts_with(gate::PREVIEW_START) {
-                        wrap(text)
-                    } else {
-                        entry.result(text, wrap)?
-                    }
-                }
-                Err(error) => {
-                    CallToolResult::error(vec![ContentBlock::text(error.to_result().to_string())])
-                }
+                Ok(answer) => answer.into_mcp(|text| CallToolResult::success(content(text)))?,
+                Err(error) => CallToolResult::error(content(error.to_result().to_string())),
             };
         result.result_type = Some(ResultType::COMPLETE);
         Ok(result.into())
@@ -264,7 +260,7 @@ impl ServerHandler for Handler {
                 Some(json!({ "uri": request.uri })),
             )
         })?;
-        let text = self
+        let answer = self
             .run(&current, &caller, entry, Some(arguments), &context)
             .await?
             .map_err(resources::protocol_error)?;
@@ -273,7 +269,7 @@ impl ServerHandler for Handler {
                 ResourceContents::text(text, request.uri).with_mime_type(resources::JSON),
             ])
         };
-        let mut result = entry.result(text, wrap)?;
+        let mut result = answer.into_mcp(wrap)?;
         // Who may read it is decided anew for each request, whatever a plugin says.
         (result.ttl_ms, result.cache_scope, result.result_type) =
             (None, None, Some(ResultType::COMPLETE));
@@ -293,11 +289,11 @@ impl ServerHandler for Handler {
             .find(|entry| entry.tool.form == Form::Prompt && entry.name() == request.name);
         let entry =
             entry.ok_or_else(|| ErrorData::invalid_params("There is no such prompt.", None))?;
-        let text = self
+        let answer = self
             .run(&current, &caller, entry, request.arguments, &context)
             .await?
             .map_err(resources::protocol_error)?;
-        let mut result = entry.result(text, |text| {
+        let mut result = answer.into_mcp(|text| {
             GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)])
         })?;
         result.result_type = Some(ResultType::COMPLETE);
@@ -315,7 +311,8 @@ impl ServerHandler for Handler {
         let params = request.params.unwrap_or_default();
         let answer = match (request.method.as_str(), &self.credential) {
             ("bulkhead/status", Some(_)) => {
-                Ok(status::report(&self.front, &current, &caller, status::Health::Fresh).await)
+                let report = status::report(&self.front, &current, &caller, status::Health::Fresh);
+                Ok(Box::pin(report).await)
             }
             ("bulkhead/rights", Some(_)) if current.settings.is_trial => {
                 status::rights_of(&current, params["caller"].as_str().unwrap_or_default())
@@ -325,7 +322,9 @@ impl ServerHandler for Handler {
             }
             ("bulkhead/decide", Some(Credential::Peer(_))) => {
                 match serde_json::from_value(params) {
-                    Ok(decision) => approvals::decide(&self.front, &caller, decision).await,
+                    Ok(decision) => {
+                        Box::pin(approvals::decide(&self.front, &caller, decision)).await
+                    }
                     Err(cause) => Err(cause.to_string()),
                 }
             }

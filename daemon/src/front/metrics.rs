@@ -1,4 +1,5 @@
-//! Counts of calls. Labels come from the catalogue and the closed set of codes, never from a client.
+//! Counts of calls. Labels come from the catalogue and the closed set of codes, never from a
+//! client.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -2,6 +2,7 @@
 //! it, and trusts neither its clients nor its workers.
 
 mod admission;
+mod answer;
 mod arguments;
 mod calls;
 mod catalogue;
@@ -95,6 +96,7 @@ pub fn run() -> Result<()> {
     // A terminal sends these to the whole group, and the supervisor decides what they mean.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let (endpoints, usage) = listeners::Endpoints::new(endpoints.into_iter().zip(fds))?;
+    bulkhead_sandbox::schedule_in_batches();
     let confinement = Sandbox::new(allow_no_landlock).enter(&Rights::front())?;
 
     let front = Arc::new(Front {

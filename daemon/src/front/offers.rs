@@ -1,4 +1,5 @@
-//! `[sources.NAME.offer.NAME]`: a tool, resource or prompt under another name, with arguments fixed.
+//! `[sources.NAME.offer.NAME]`: a tool, resource or prompt under another name, with arguments
+//! fixed.
 
 use bulkhead_ipc::{Form, Object, Tool, suggest};
 use serde_json::Value;

@@ -1,6 +1,7 @@
 //! Tools about Bulkhead itself. They are made from the live catalogue, and show a caller only what
 //! it may use.
 
+use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Argument, Group, Object, Risk, Tool, spend};
 use serde_json::{Value, json};
 
@@ -97,22 +98,34 @@ fn may_see(asking: &Asking<'_>, tool: &str) -> bool {
 fn capabilities(asking: &Asking<'_>) -> Value {
     let tools = usable(asking).map(|entry| {
         json!({
-            "name": entry.name(), "source": entry.source_name(), "group": entry.tool.group,
-            "risk_level": entry.tool.risk, "idempotent": entry.tool.risk == Risk::Read, "stability": "stable",
+            "name": entry.name(),
+            "source": entry.source_name(),
+            "group": entry.tool.group,
+            "risk_level": entry.tool.risk,
+            "idempotent": entry.tool.risk == Risk::Read,
+            "stability": "stable",
             "description": entry.tool.description.split(". ").next(),
         })
     });
     let sources = asking.current.sources_of(asking.caller).map(|source| {
         let settings = &source.settings;
         json!({
-            "name": settings.name, "kind": settings.kind, "writes": settings.writes, "dangerous": settings.dangerous,
-            "max_rows": settings.bounds.max_rows, "max_result_bytes": settings.bounds.max_result_bytes,
+            "name": settings.name,
+            "kind": settings.kind,
+            "writes": settings.writes,
+            "dangerous": settings.dangerous,
+            "max_rows": settings.bounds.max_rows,
+            "max_result_bytes": settings.bounds.max_result_bytes,
         })
     });
     json!({
         "service": SERVICE,
         "transport_modes": ["stdio", "socket", "http", "sse"],
-        "security": { "caller": asking.caller.name, "roles": asking.caller.roles(), "tool_groups": asking.caller.groups() },
+        "security": {
+            "caller": asking.caller.name,
+            "roles": asking.caller.roles(),
+            "tool_groups": asking.caller.groups(),
+        },
         "sources": Value::from_iter(sources),
         "tools": Value::from_iter(tools),
         "metadata": { "version": env!("CARGO_PKG_VERSION") },
@@ -136,8 +149,9 @@ fn usage_contract(asking: &Asking<'_>) -> Value {
         "contract_version": env!("CARGO_PKG_VERSION"),
         "required_call_order": levels.collect::<Object>(),
         "session_requirements": "None. HTTP keeps no session, and any Mcp-Session-Id is ignored.",
-        "transport_notes": "Each result is one text block of JSON. A failure has error.code, error.message and error.hint.",
-        "canonical_arg_keys": by_tool(|tool| tool.arguments().map(|(name, _)| json!(name)).collect()),
+        "transport_notes": "Each result is one text block of JSON. A failure has error.code, \
+            error.message and error.hint.",
+        "canonical_arg_keys": by_tool(|tool| tool.arguments().map(|(key, _)| json!(key)).collect()),
         "supported_aliases": by_tool(|tool| json!(tool.aliases)),
         "minimal_payload_examples": by_tool(|tool| json!(tool.example)),
         "example_validity": "Examples show the shape. Their names and values are invented.",
@@ -146,10 +160,20 @@ fn usage_contract(asking: &Asking<'_>) -> Value {
 }
 
 fn health(status: &Value) -> Value {
-    let sources = || status["sources"].as_array().into_iter().flatten();
-    let details = sources().map(|source| json!({ "source": source["name"], "healthy": source["healthy"], "problem": source["problem"] }));
+    let sources = || items(&status["sources"]);
+    let details = sources().map(|source| {
+        json!({
+            "source": source["name"],
+            "healthy": source["healthy"],
+            "problem": source["problem"],
+        })
+    });
     let is_ok = sources().all(|source| source["healthy"] == true);
-    json!({ "service": SERVICE, "status": if is_ok { "ok" } else { "degraded" }, "details": Value::from_iter(details) })
+    json!({
+        "service": SERVICE,
+        "status": if is_ok { "ok" } else { "degraded" },
+        "details": Value::from_iter(details),
+    })
 }
 
 fn metrics(asking: &Asking<'_>) -> Value {

@@ -5,8 +5,6 @@ use percent_encoding::percent_decode_str;
 use rmcp::ErrorData;
 use rmcp::model::{Prompt, PromptArgument, Resource, ResourceTemplate};
 
-use serde::de::DeserializeOwned;
-
 use super::catalogue::Entry;
 
 pub const JSON: &str = "application/json";
@@ -16,20 +14,6 @@ impl Entry {
         match &self.tool.form {
             Form::Resource(uri) => Some(uri),
             _ => None,
-        }
-    }
-
-    /// A plugin's result is MCP's already. Any other is wrapped.
-    pub fn result<T: DeserializeOwned>(
-        &self,
-        text: String,
-        wrap: impl FnOnce(String) -> T,
-    ) -> Result<T, ErrorData> {
-        match self.tool.relayed_as {
-            Some(_) => serde_json::from_str(&text).map_err(|_| {
-                ErrorData::internal_error("The plugin's result is of the wrong kind.", None)
-            }),
-            None => Ok(wrap(text)),
         }
     }
 
@@ -59,7 +43,7 @@ impl Entry {
 
     /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.
     pub fn arguments_in(&self, uri: &str) -> Option<Object> {
-        if self.tool.relayed_as.is_some() {
+        if self.is_relayed() {
             let own = self.uri()?;
             let matches =
                 own.split_once('{').map_or(own == uri, |(start, _)| uri.starts_with(start));

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Code, Description, Error, Request};
+use bulkhead_ipc::{Description, Error, Request};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -100,7 +100,8 @@ impl Source {
         interest: Interest,
     ) -> Result<String, Error> {
         let reply = self.ask(request, timeout, interest).await;
-        self.within_cap(reply.map_err(|failure| self.explain(failure))?)
+        let reply = reply.map_err(|failure| self.explain(failure))?;
+        self.within_cap(reply.map_err(|error| self.shorten(error))?)
     }
 
     pub fn explain(&self, failure: Failure) -> Error {
@@ -117,24 +118,26 @@ impl Source {
         self.state.send_modify(|state| state.why_down = Some(why));
     }
 
-    pub fn within_cap(&self, reply: Outcome) -> Result<String, Error> {
-        let cap = self.settings.bounds.max_result_bytes;
-        match reply {
-            Ok(text) if text.len() <= cap => Ok(text),
-            Ok(text) => Err(Error::new(
-                Code::TooLarge,
-                format!("the result has {} bytes, and max_result_bytes is {cap}", text.len()),
-                "Ask for less, or have the administrator raise max_result_bytes.",
-            )),
-            Err(mut error) => {
-                error.message = clipped(&error.message, cap / 4);
-                error.hint = clipped(&error.hint, cap / 4);
-                if error.to_result().to_string().len() > cap {
-                    error.details.clear();
-                }
-                Err(error)
-            }
+    pub fn within_cap(&self, text: String) -> Result<String, Error> {
+        let (bytes, cap) = (text.len(), self.settings.bounds.max_result_bytes);
+        if bytes <= cap {
+            return Ok(text);
         }
+        Err(Error::too_large(
+            format!("the result has {bytes} bytes, and max_result_bytes is {cap}"),
+            "Ask for less, or have the administrator raise max_result_bytes.",
+        ))
+    }
+
+    /// Brings a worker's error within the cap.
+    pub fn shorten(&self, mut error: Error) -> Error {
+        let cap = self.settings.bounds.max_result_bytes;
+        error.message = clipped(&error.message, cap / 4);
+        error.hint = clipped(&error.hint, cap / 4);
+        if error.to_result().to_string().len() > cap {
+            error.details.clear();
+        }
+        error
     }
 
     pub async fn probe(&self) -> Result<(), Error> {
@@ -197,8 +200,10 @@ impl Source {
         link: &Arc<Link>,
         start: u64,
     ) -> Result<(), String> {
-        let (mut known, description) = describe(link).await?;
+        let mut known = ask_description(link).await?;
+        let description = parse_description(&known)?;
         let may_change = description.may_change;
+        link.allow_stalls(Duration::from_secs(description.longest_stall_seconds.into()));
         let state = State {
             link: Some(link.clone()),
             description: Some(description),
@@ -219,8 +224,9 @@ impl Source {
         }
         loop {
             tokio::time::sleep(LOOK_FOR_CHANGES).await;
-            let (text, description) = describe(link).await?;
+            let text = ask_description(link).await?;
             if text != known {
+                let description = parse_description(&text)?;
                 known = text;
                 self.state.send_modify(|state| state.description = Some(description));
                 front.refresh(self.id);
@@ -229,15 +235,14 @@ impl Source {
     }
 }
 
-/// Returns also the text, by which a change can be seen.
-async fn describe(link: &Link) -> Result<(String, Arc<Description>), String> {
-    let description = match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await
-    {
-        Ok(Ok(text)) => serde_json::from_str(&text)
-            .map(|parsed| (text, parsed))
-            .map_err(|cause| cause.to_string()),
-        Ok(Err(error)) => Err(error.message),
-        Err(failure) => Err(format!("{failure:?}")),
-    };
-    description.map_err(|why| format!("did not describe itself: {why}"))
+async fn ask_description(link: &Link) -> Result<String, String> {
+    match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await {
+        Ok(Ok(text)) => Ok(text),
+        Ok(Err(error)) => Err(format!("did not describe itself: {}", error.message)),
+        Err(failure) => Err(format!("did not describe itself: {failure:?}")),
+    }
+}
+
+fn parse_description(text: &str) -> Result<Arc<Description>, String> {
+    serde_json::from_str(text).map_err(|cause| format!("gave a faulty description: {cause}"))
 }

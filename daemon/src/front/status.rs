@@ -27,17 +27,19 @@ pub async fn report(
             Health::Fresh => source.probe().await.err().map(|error| error.to_string()),
             Health::Recent => source.recent_problem().await,
         };
+        let description = source.description();
+        let description = description.as_deref();
         json!({
             "name": source.settings.name,
             "kind": source.settings.kind,
             "writes": source.settings.writes,
             "healthy": problem.is_none(),
             "problem": problem,
-            "left_out": source.description().map(|description| description.problems.clone()),
-        "tools_digest": source.description().and_then(|description| description.notes.get("tools_digest").cloned()),
-"tools": tools,
+            "left_out": description.map(|description| &description.problems),
+            "tools_digest": description.and_then(|known| known.notes.get("tools_digest")),
+            "tools": tools,
             "restarts": source.restarts(),
-            "process": source.description().map(|description| description.confinement.clone()),
+            "process": description.map(|description| &description.confinement),
         })
     });
     json!({
@@ -69,7 +71,10 @@ pub fn rights_of(current: &Current, name: &str) -> Result<Value, String> {
             "allowed": verdict.is_ok(), "why": verdict.err().unwrap_or_else(granted),
         })
     });
-    Ok(
-        json!({ "caller": name, "roles": caller.roles(), "approver": caller.is_approver(), "tools": Value::from_iter(tools) }),
-    )
+    Ok(json!({
+        "caller": name,
+        "roles": caller.roles(),
+        "approver": caller.is_approver(),
+        "tools": Value::from_iter(tools),
+    }))
 }

@@ -7,10 +7,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_ipc::{Channel, Rejection, suggest};
+use bulkhead_ipc::{Channel, Rejection, scrub, suggest};
 use tracing::warn;
 
-use crate::config::is_plain_name;
+use crate::config::{Source, is_plain_name};
 use crate::text::printable;
 
 const WORKER_PREFIX: &str = "bulkhead-";
@@ -63,12 +63,13 @@ pub fn command(program: &Path) -> io::Result<(Command, Channel)> {
 }
 
 /// The kernel kills the worker when the calling thread ends.
-pub fn start_worker(program: &Path, source: &str) -> io::Result<(Child, Channel)> {
+pub fn start_worker(program: &Path, source: &Source) -> io::Result<(Child, Channel)> {
     let (mut command, channel) = command(program)?;
     // Its own group, so that Ctrl-C lets calls in flight finish.
-    let mut child = command.arg(source).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let mut child =
+        command.arg(&source.settings.name).stderr(Stdio::piped()).process_group(0).spawn()?;
     if let Some(stderr) = child.stderr.take() {
-        let source = source.to_owned();
+        let source = source.clone();
         std::thread::spawn(move || log_lines(stderr, &source));
     }
     Ok((child, channel))
@@ -82,8 +83,10 @@ pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
     }
 }
 
-/// A worker's words are untrusted, so they are bounded and escaped.
-fn log_lines(stderr: impl Read, source: &str) {
+/// A worker's words are untrusted, so they are bounded, escaped and rid of its secrets.
+fn log_lines(stderr: impl Read, source: &Source) {
+    let secrets = source.secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
+    let source = source.settings.name.as_str();
     let (mut second, mut lines) = (Instant::now(), 0);
     read_lines(stderr, |line| {
         if second.elapsed() > Duration::from_secs(1) {
@@ -91,7 +94,7 @@ fn log_lines(stderr: impl Read, source: &str) {
         }
         lines += 1;
         if lines < LOG_LINES_PER_SECOND {
-            warn!(source, "{}", printable(line));
+            warn!(source, "{}", printable(&scrub(line, secrets.clone())));
         } else if lines == LOG_LINES_PER_SECOND {
             warn!(source, "the worker says too much; dropping its lines for a second");
         }

@@ -27,7 +27,8 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    /// A listener from systemd takes the place of the configured one. Returns also the usage log's lines.
+    /// A listener from systemd takes the place of the configured one. Returns also the usage log's
+    /// lines.
     pub fn open(wanted: &Listen, user: Option<&User>) -> Result<(Self, PipeReader)> {
         let (usage_lines, usage) = io::pipe()?;
         let mut endpoints = Self {
@@ -53,7 +54,8 @@ impl Endpoints {
             let address = *endpoints.address.insert(listener.local_addr()?);
             if !address.ip().is_loopback() && !wanted.is_encrypted {
                 bail!(ConfigError(format!(
-                    "systemd listens on {address}; set up TLS, or `behind_tls_proxy = true`, under [listen]"
+                    "systemd listens on {address}; set up TLS, or `behind_tls_proxy = true`, \
+                     under [listen]"
                 )));
             }
             listen(&listener, Backlog::MAXCONN)?;

@@ -20,6 +20,7 @@ use tracing::warn;
 use super::broker::Broker;
 use super::children::{self, Backoff};
 use super::front_process::FrontProcess;
+use super::inputs::Inputs;
 use crate::config::{Config, Source};
 use crate::control::{SourceId, ToFront};
 
@@ -50,6 +51,7 @@ struct State {
     /// The running worker's number and channel.
     running: Option<(u64, Arc<Channel>)>,
     is_retired: bool,
+    inputs: Option<Inputs>,
 }
 
 /// What the first worker said of its settings.
@@ -67,7 +69,7 @@ impl FirstVerdict {
             .with_context(context)?
             .with_context(context)?
         {
-            Verdict::Confined => Ok(Ok(())),
+            Verdict::Confined { .. } => Ok(Ok(())),
             Verdict::Rejected(fault) => Ok(Err(fault)),
             Verdict::NotConfined(why) => bail!(why),
         }
@@ -114,6 +116,12 @@ impl Keeper {
 
     pub fn source(&self) -> &Source {
         &self.shared.source
+    }
+
+    /// Whether a new worker for `source` would be no different.
+    pub fn is_current_for(&self, source: &Source) -> bool {
+        self.source() == source
+            && !self.shared.state.lock().inputs.as_ref().is_some_and(Inputs::have_changed)
     }
 
     /// Ends the worker with this number, unless it has been replaced already, or with `None` any.
@@ -215,7 +223,7 @@ impl Duty {
     }
 
     fn run_worker(&mut self, program: &Path, start: u64) -> io::Result<ExitStatus> {
-        let (child, channel) = children::start_worker(program, &self.shared.source.settings.name)?;
+        let (child, channel) = children::start_worker(program, &self.shared.source)?;
         let (channel, is_wanted) = self.note_running(channel, start);
 
         // If talk fails, how the worker ended says more than the error does.
@@ -234,7 +242,8 @@ impl Duty {
     /// Links the front to a service, and waits until the front has lost that link.
     fn use_service(&mut self, socket: &Path, start: u64) -> io::Result<ExitStatus> {
         // A service that is down stops nothing else.
-        let _ = self.first_verdict.take().map(|first| first.send(Ok(Verdict::Confined)));
+        let verdict = Verdict::Confined { inputs: Vec::new() };
+        let _ = self.first_verdict.take().map(|first| first.send(Ok(verdict)));
         let (id, settings) = (self.id, self.shared.source.settings.clone());
         let link = UnixStream::connect(socket).and_then(|link| match Peer::of(&link)?.uid {
             0 => Ok(link),
@@ -260,11 +269,14 @@ impl Duty {
         let (fronts_end, workers_end) = UnixStream::pair()?;
         channel.send(&self.setup, &[workers_end.as_fd()])?;
         let (verdict, _) = channel.receive()?;
-        let is_confined = matches!(verdict, Verdict::Confined);
+        let is_confined = matches!(verdict, Verdict::Confined { .. });
+        if let Verdict::Confined { inputs } = &verdict {
+            self.shared.state.lock().inputs = Some(Inputs::as_of_now(inputs.clone()));
+        }
         let settings = self.shared.source.settings.clone();
         match (self.first_verdict.take(), verdict) {
             (Some(first_verdict), verdict) => drop(first_verdict.send(Ok(verdict))),
-            (None, Verdict::Confined) => {}
+            (None, Verdict::Confined { .. }) => {}
             (
                 None,
                 Verdict::NotConfined(why) | Verdict::Rejected(Rejection { message: why, .. }),

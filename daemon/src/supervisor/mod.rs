@@ -5,6 +5,7 @@ mod broker;
 mod children;
 mod endpoints;
 mod front_process;
+mod inputs;
 mod keeper;
 mod setting;
 mod systemd;

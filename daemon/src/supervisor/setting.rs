@@ -30,7 +30,7 @@ impl Setting {
                 if let Some(unchanged) = earlier
                     .iter()
                     .flat_map(|earlier| &earlier.keepers)
-                    .find(|keeper| keeper.source() == source)
+                    .find(|keeper| keeper.is_current_for(source))
                 {
                     keepers.push(unchanged.clone());
                     continue;

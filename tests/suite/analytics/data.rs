@@ -26,7 +26,8 @@ fn the_titanic_example_has_databridges_names() {
     };
     assert_has(
         listed("tools/list", "tools", "name"),
-        "list_tables run_sql aggregate_stats describe_column get_passenger get_survival_analysis query_passengers capabilities_summary",
+        "list_tables run_sql aggregate_stats describe_column get_passenger get_survival_analysis \
+         query_passengers capabilities_summary",
     );
     assert_eq!(
         listed("resources/list", "resources", "uri"),
@@ -117,7 +118,17 @@ fn the_titanic_example_has_databridges_figures() {
             .enumerate()
             .all(|(n, fare)| is_near(&fares["results"][n]["avg_fare"], *fare))
     );
-    let nine = json!({ "sex": "female", "pclass": 1, "age_min": 20, "age_max": 40, "survived": true, "embarked": "S", "who": "woman", "deck": "B", "alone": false });
+    let nine = json!({
+        "sex": "female",
+        "pclass": 1,
+        "age_min": 20,
+        "age_max": 40,
+        "survived": true,
+        "embarked": "S",
+        "who": "woman",
+        "deck": "B",
+        "alone": false,
+    });
     for (filters, total) in [
         (json!({ "sex": "female", "pclass": 1 }), 94),
         (nine.clone(), 2),
@@ -181,7 +192,12 @@ fn both_databases_resolve_with_no_configuration() {
         results(
             agent,
             "aggregate_stats",
-            json!({ "table": "PlaylistTrack", "group_by": "Playlist", "metric": "count", "limit": 2 })
+            json!({
+                "table": "PlaylistTrack",
+                "group_by": "Playlist",
+                "metric": "count",
+                "limit": 2,
+            })
         ),
         json!([["Music (#1)", 3290], ["Music (#8)", 3290]])
     );

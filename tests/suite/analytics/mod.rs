@@ -10,10 +10,12 @@ use crate::support::*;
 
 /// No key is declared. One customer is missing, two share a name, and one is called "missing".
 const SHOP: &str = "CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, pin TEXT);
-    INSERT INTO customers VALUES (1, 'Ann', 'p1'), (2, 'Bo', 'p2'), (3, 'Bo', 'p3'), (4, 'missing', 'p4');
+    INSERT INTO customers VALUES (1, 'Ann', 'p1'), (2, 'Bo', 'p2'), (3, 'Bo', 'p3'), (4, \
+    'missing', 'p4');
     CREATE TABLE orders (customer_id INT, total REAL, placed TEXT, paid TEXT);
     INSERT INTO orders SELECT 1, 10, '2026-01-31 23:00:00', 'yes' FROM customers, customers LIMIT 8;
-    INSERT INTO orders VALUES (2, 25, '2026-02-01T08:00:00Z', 'No'), (3, 'n/a', '2026-02-02', NULL), (9, 31, NULL, 'no');";
+    INSERT INTO orders VALUES (2, 25, '2026-02-01T08:00:00Z', 'No'), (3, 'n/a', '2026-02-02', \
+    NULL), (9, 31, NULL, 'no');";
 
 fn results(agent: &mut Session, tool: &str, arguments: Value) -> Value {
     let result = agent.call(tool, arguments);

@@ -24,12 +24,19 @@ fn filters_and_aggregates_agree_with_plain_sql() {
                 pick(&["'a'", "'it''s'", "''", "NULL"])
             )
         }));
-        let site = Site::with_database(&format!(
-            "CREATE TABLE {k} ({key} INT, {k} TEXT); INSERT INTO {k} VALUES (1, 'one'), (2, 'two'), (3, 'it''s'), (4, 'four');
-             CREATE TABLE {f} ({key} INT, {s} NUMERIC, {n} TEXT); INSERT INTO {f} VALUES {}, (99, 1, 'a');", rows.join(", ")
-        ), "");
+        let site = Site::with_database(
+            &format!(
+                "CREATE TABLE {k} ({key} INT, {k} TEXT); INSERT INTO {k} VALUES (1, 'one'), (2, \
+             'two'), (3, 'it''s'), (4, 'four');
+             CREATE TABLE {f} ({key} INT, {s} NUMERIC, {n} TEXT); INSERT INTO {f} VALUES {}, \
+             (99, 1, 'a');",
+                rows.join(", ")
+            ),
+            "",
+        );
         let plain = format!(
-            "(SELECT a.rowid AS id, coalesce(b.{k}, '#' || a.{key}) AS kind, iif(typeof(a.{s}) = 'text', NULL, a.{s}) AS size, a.{n} AS note
+            "(SELECT a.rowid AS id, coalesce(b.{k}, '#' || a.{key}) AS kind, iif(typeof(a.{s}) = \
+             'text', NULL, a.{s}) AS size, a.{n} AS note
               FROM {f} AS a LEFT JOIN {k} AS b ON a.{key} = b.{key})"
         );
         let conditions = [
@@ -58,8 +65,24 @@ fn filters_and_aggregates_agree_with_plain_sql() {
                     (filters[name], clause) = (filter.clone(), format!("{clause} AND {sql}"));
                 }
             }
-            let page = agent.call("query_rows", json!({ "filters": filters, "columns": ["row_number", kind], "order_by": format!("-{kind}"), "limit": 7, "offset": 2 }));
-            assert_eq!(page["rows"], agent.rows(&format!("SELECT id, kind FROM {plain} WHERE {clause} ORDER BY kind DESC, id LIMIT 7 OFFSET 2")), "{seed} {filters}");
+            let page = agent.call(
+                "query_rows",
+                json!({
+                    "filters": filters,
+                    "columns": ["row_number", kind],
+                    "order_by": format!("-{kind}"),
+                    "limit": 7,
+                    "offset": 2,
+                }),
+            );
+            assert_eq!(
+                page["rows"],
+                agent.rows(&format!(
+                    "SELECT id, kind FROM {plain} WHERE \
+                {clause} ORDER BY kind DESC, id LIMIT 7 OFFSET 2"
+                )),
+                "{seed} {filters}"
+            );
             assert_eq!(
                 page["total"],
                 site.count(&format!("{plain} WHERE {clause}")),
@@ -67,8 +90,16 @@ fn filters_and_aggregates_agree_with_plain_sql() {
             );
 
             let metric = random.choice(["avg", "sum", "min", "max", "median"]).unwrap();
-            let expected: Value = agent.rows(&format!("SELECT kind, note, {metric}(size) FROM {plain} WHERE {clause} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"));
-            let asked = json!({ "filters": filters, "group_by": [kind, note], "metric": metric, "column": size });
+            let expected: Value = agent.rows(&format!(
+                "SELECT kind, note, {metric}(size) FROM \
+                {plain} WHERE {clause} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"
+            ));
+            let asked = json!({
+                "filters": filters,
+                "group_by": [kind, note],
+                "metric": metric,
+                "column": size,
+            });
             assert_eq!(
                 results(agent, "aggregate_stats", asked),
                 expected,

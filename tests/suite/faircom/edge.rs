@@ -63,9 +63,25 @@ fn modbus_settings_may_be_flat_nested_or_serial() {
     let server = FairCom::start("");
     let site = server.site(WRITES);
     let mut agent = site.stdio();
-    let item = json!({"propertyName": "t", "modbusDataAccess": "holdingregister", "modbusDataAddress": 1, "modbusRegisterType": "int16SignedAB", "scale": 0.1});
-    let serial = json!({"modbusProtocol": "RTU", "modbusSerialPort": "/dev/ttyS0", "propertyMapList": [item]});
-    let nested = json!({"connectorName": "line", "serviceName": "modbus", "tableName": "Line", "unitId": 3, "settings": serial});
+    let item = json!({
+        "propertyName": "t",
+        "modbusDataAccess": "holdingregister",
+        "modbusDataAddress": 1,
+        "modbusRegisterType": "int16SignedAB",
+        "scale": 0.1,
+    });
+    let serial = json!({
+        "modbusProtocol": "RTU",
+        "modbusSerialPort": "/dev/ttyS0",
+        "propertyMapList": [item],
+    });
+    let nested = json!({
+        "connectorName": "line",
+        "serviceName": "modbus",
+        "tableName": "Line",
+        "unitId": 3,
+        "settings": serial,
+    });
     assert_eq!(
         apply(&mut agent, "create_input", nested).unwrap()["mutation_verification"]["status"],
         "verified"
@@ -169,8 +185,13 @@ fn deleting_works_keeps_data_and_notices_what_was_never_there() {
     let site = server.site("writes = 'confirm'");
     let mut agent = site.stdio();
     let output = json!({
-        "outputName": "writeTemperatureToModbus", "serviceName": "modbus", "tableName": "modbusTableTCP", "sourceFields": ["source_payload"],
-        "modbusProtocol": "TCP", "modbusServer": "127.0.0.1", "modbusServerPort": 502,
+        "outputName": "writeTemperatureToModbus",
+        "serviceName": "modbus",
+        "tableName": "modbusTableTCP",
+        "sourceFields": ["source_payload"],
+        "modbusProtocol": "TCP",
+        "modbusServer": "127.0.0.1",
+        "modbusServerPort": 502,
     });
     assert_eq!(
         agent.call("create_output", json!({"payload": output, "dry_run": true}))["forwarded_payload"]
@@ -218,9 +239,23 @@ fn code_packages_keep_what_is_not_given() {
     let server = FairCom::start("");
     let site = server.site(WRITES);
     let mut agent = site.stdio();
-    let first = json!({"code_name": "f", "code": "a?.b", "description": "kept", "input_fields": ["a"], "confirm_write": true});
+    let first = json!({
+        "code_name": "f",
+        "code": "a?.b",
+        "description": "kept",
+        "input_fields": ["a"],
+        "confirm_write": true,
+    });
     assert_has(&agent.call("register_code_package", first)["warnings"], "outputFieldDefinitions");
-    agent.call("register_code_package", json!({"code_name": "f", "code": "2", "output_field_definitions": [{"name": "c", "type": "double"}], "confirm_write": true}));
+    agent.call(
+        "register_code_package",
+        json!({
+            "code_name": "f",
+            "code": "2",
+            "output_field_definitions": [{"name": "c", "type": "double"}],
+            "confirm_write": true,
+        }),
+    );
     agent.call(
         "revert_code_package",
         json!({"code_name": "f", "version": "1", "confirm_write": true}),
@@ -243,7 +278,12 @@ fn connector_secrets_are_masked_everywhere() {
     let server = FairCom::start("");
     let site = server.site(WRITES);
     let mut agent = site.stdio();
-    let mut payload = json!({"inputName": "plc", "serviceName": "opcua", "tableName": "t", "settings": {"opcServerPassword": "opc-marked-secret"}});
+    let mut payload = json!({
+        "inputName": "plc",
+        "serviceName": "opcua",
+        "tableName": "t",
+        "settings": {"opcServerPassword": "opc-marked-secret"},
+    });
     let mut seen = vec![
         agent.call("create_input", json!({"payload": payload, "dry_run": true})),
         apply(&mut agent, "create_input", payload.clone()).unwrap_err(),

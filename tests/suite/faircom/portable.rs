@@ -1,5 +1,5 @@
-//! These run against the double or, if `BULKHEAD_TEST_FAIRCOM` is `URL,USERNAME,PASSWORD`, against a
-//! real server. They touch only objects whose names start with `bulkhead_test_`.
+//! These run against the double or, if `BULKHEAD_TEST_FAIRCOM` is `URL,USERNAME,PASSWORD`, against
+//! a real server. They touch only objects whose names start with `bulkhead_test_`.
 
 use serde_json::{Value, json};
 
@@ -53,7 +53,13 @@ fn a_table_is_made_filled_previewed_read_and_dropped() {
         json!({"statement": format!("CREATE TABLE {table} (id INTEGER, name VARCHAR(20))")}),
     );
     for id in 1..=25 {
-        scratch.write("sql_execute", json!({"statement": format!("INSERT INTO {table} VALUES (?, ?)"), "params": [id, "it's"]}));
+        scratch.write(
+            "sql_execute",
+            json!({
+                "statement": format!("INSERT INTO {table} VALUES (?, ?)"),
+                "params": [id, "it's"],
+            }),
+        );
     }
     assert_eq!(
         scratch.agent.preview(format!("DELETE FROM {table} WHERE id > 20"))["rows_affected"],
@@ -85,15 +91,39 @@ fn a_modbus_reading_is_transformed_and_published() {
         "create_integration_table",
         json!({"payload": {"databaseName": "faircom", "tableName": name, "fields": fields}}),
     );
-    let register = json!({"propertyPath": "t", "modbusDataAccess": "holdingregister", "modbusDataAddress": 1199});
+    let register = json!({
+        "propertyPath": "t",
+        "modbusDataAccess": "holdingregister",
+        "modbusDataAddress": 1199,
+    });
     let input = json!({
-        "inputName": name, "serviceName": "modbus", "tableName": name, "enabled": false, "modbusProtocol": "TCP",
-        "modbusServer": "127.0.0.1", "modbusServerPort": 502, "propertyMapList": [register],
+        "inputName": name,
+        "serviceName": "modbus",
+        "tableName": name,
+        "enabled": false,
+        "modbusProtocol": "TCP",
+        "modbusServer": "127.0.0.1",
+        "modbusServerPort": 502,
+        "propertyMapList": [register],
     });
     scratch.verified("create_input", json!({"payload": input}));
     let code = "record.celsius = record.source_payload?.t / 10;";
-    scratch.verified("register_code_package", json!({"code_name": name, "code": code, "input_fields": ["source_payload"], "output_field_definitions": fields}));
-    let step = json!({"transformStepMethod": "javascript", "transformStepService": "v8TransformService", "codeName": name, "databaseName": "faircom", "ownerName": "admin"});
+    scratch.verified(
+        "register_code_package",
+        json!({
+            "code_name": name,
+            "code": code,
+            "input_fields": ["source_payload"],
+            "output_field_definitions": fields,
+        }),
+    );
+    let step = json!({
+        "transformStepMethod": "javascript",
+        "transformStepService": "v8TransformService",
+        "codeName": name,
+        "databaseName": "faircom",
+        "ownerName": "admin",
+    });
     scratch.verified(
         "alter_integration_table",
         json!({"payload": {"tableName": name, "transformSteps": [step]}}),

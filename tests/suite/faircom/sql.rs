@@ -72,7 +72,11 @@ fn honest_queries_reach_faircom_as_they_were_meant() {
 #[test]
 fn lists_match_words_however_they_are_spaced() {
     let server = FairCom::start(ASSETS);
-    let site = server.site("writes = 'confirm'\ndangerous = true\nsql_allowlist = ['SELECT', 'truncate', 'DELETE FROM raw_events']\nsql_denylist = ['TRUNCATE TABLE']");
+    let site = server.site(
+        "writes = 'confirm'\ndangerous = true\n\
+        sql_allowlist = ['SELECT', 'truncate', 'DELETE FROM raw_events']\n\
+        sql_denylist = ['TRUNCATE TABLE']",
+    );
     let mut agent = site.stdio();
     assert_has(agent.refused_commit("TRUNCATE/**/TABLE assets", "denied"), "sql_denylist");
     assert_has(agent.refused_commit("DELETE FROM assets WHERE id = 1", "denied"), "sql_allowlist");
@@ -146,7 +150,11 @@ fn pages_cover_every_row_once_and_tokens_belong_to_their_query() {
     let mut agent = site.stdio();
     let mut random = fastrand::Rng::with_seed(10);
     for _ in 0..10 {
-        let mut asked = json!({"statement": "SELECT id, name FROM assets;", "order_by": "id desc", "page_size": random.choice([25, 50, random.clone().u32(5..5000)])});
+        let mut asked = json!({
+            "statement": "SELECT id, name FROM assets;",
+            "order_by": "id desc",
+            "page_size": random.choice([25, 50, random.clone().u32(5..5000)]),
+        });
         let mut ids = Vec::new();
         loop {
             let page = agent.call("sql_query_page", asked.clone());
@@ -165,9 +173,20 @@ fn pages_cover_every_row_once_and_tokens_belong_to_their_query() {
         }
         assert_eq!(ids, Vec::from_iter((1..=250).rev()));
     }
-    let second = agent.call("sql_query_page", json!({"statement": "SELECT id FROM assets ORDER BY id", "order_by": "ID", "page": 2, "page_size": 10}));
+    let second = agent.call(
+        "sql_query_page",
+        json!({
+            "statement": "SELECT id FROM assets ORDER BY id",
+            "order_by": "ID",
+            "page": 2,
+            "page_size": 10,
+        }),
+    );
     assert_eq!(json!([second["result"]["data"][0]["id"], second["next_page"]]), json!([11, 3]));
-    let other = json!({"statement": "SELECT name FROM assets", "continuation_token": second["continuation"]["token"]});
+    let other = json!({
+        "statement": "SELECT name FROM assets",
+        "continuation_token": second["continuation"]["token"],
+    });
     agent.refusal("sql_query_page", other, "invalid_arguments");
     for order_by in ["1; DROP TABLE assets", "wipe()", "id FOR UPDATE", ""] {
         agent.refusal(
@@ -180,7 +199,8 @@ fn pages_cover_every_row_once_and_tokens_belong_to_their_query() {
 
 #[test]
 fn a_dry_run_executes_only_where_it_is_sure_to_roll_back() {
-    let watched = "CREATE TABLE watched (id); INSERT INTO watched VALUES (1), (2); INSERT INTO admin.systrigger VALUES ('watched');";
+    let watched = "CREATE TABLE watched (id); INSERT INTO watched VALUES (1), (2); INSERT INTO \
+        admin.systrigger VALUES ('watched');";
     let server = FairCom::start(&format!("{ASSETS}{watched}"));
     let site = server.site("writes = 'preview'\ndangerous = true");
     let mut agent = site.stdio();
@@ -223,7 +243,10 @@ fn a_commit_is_tied_to_its_preview_and_to_its_risk() {
     let server = FairCom::start(ASSETS);
     let site = server.site("writes = 'preview'");
     let mut agent = site.stdio();
-    let change = json!({"statement": "UPDATE assets SET dropped_at = ? WHERE id > ?", "params": ["'; DROP TABLE assets --", 248]});
+    let change = json!({
+        "statement": "UPDATE assets SET dropped_at = ? WHERE id > ?",
+        "params": ["'; DROP TABLE assets --", 248],
+    });
     agent.refusal("sql_execute", with("confirm_write", &change), "confirmation_required");
     agent.call("sql_execute", with("dry_run", &change));
     server

@@ -21,7 +21,11 @@ fn write(site: &Site, count: usize) {
 fn each_step_is_recorded_with_who_what_and_why() {
     let site = Site::with_database(SMALL, "writes = 'preview'");
     let mut agent = site.stdio();
-    let change = json!({"statement": "INSERT INTO t VALUES (:password)", "params": {"password": "hunter2"}, "reason": "because"});
+    let change = json!({
+        "statement": "INSERT INTO t VALUES (:password)",
+        "params": {"password": "hunter2"},
+        "reason": "because",
+    });
     agent.call("sql_execute", with("dry_run", &change));
     agent.call("sql_execute", with("confirm", &change));
     let denied = agent.refused_sql("DELETE FROM t", "denied");

@@ -111,7 +111,8 @@ fn a_commit_whose_worker_dies_is_unknown_and_is_not_sent_again() {
 fn approval_site(approver: bool) -> Site {
     let me = nix::unistd::getuid();
     let callers = format!(
-        "[callers.me]\nuser = {me}\nrole = 'operator'\napprover = {approver}\n[callers.boss]\nuser = 4242\nrole = 'admin'\napprover = true"
+        "[callers.me]\nuser = {me}\nrole = 'operator'\napprover = {approver}\n[callers.boss]\n\
+         user = 4242\nrole = 'admin'\napprover = true"
     );
     Site::with_database(SMALL, &format!("writes = 'approve'\n{callers}"))
 }
@@ -122,7 +123,11 @@ fn an_approver_sees_who_why_and_what_and_decides() {
     let daemon = site.daemon();
     let call =
         |flag, change: &serde_json::Value| daemon.http().call("sql_execute", with(flag, change));
-    let change = json!({"statement": "UPDATE t SET x = ? WHERE x = 2", "params": ["\x1b[2J\u{9b}"], "reason": "tidy\x1b]0;\nplan_id: forged\u{202e}"});
+    let change = json!({
+        "statement": "UPDATE t SET x = ? WHERE x = 2",
+        "params": ["\x1b[2J\u{9b}"],
+        "reason": "tidy\x1b]0;\nplan_id: forged\u{202e}",
+    });
     let plan = call("dry_run", &change).unwrap()["plan_id"].take();
     assert_eq!(call("confirm_write", &change).unwrap_err()["details"]["plan_id"], plan);
 

@@ -80,7 +80,14 @@ fn nothing_unlisted_is_callable_and_no_commit_skips_its_level() {
             let (mut plan, mut is_approved) = (None, false);
             for _ in 0..8 {
                 let (dry_run, confirm) = (random.u8(..4) == 0, random.u8(..3) > 0);
-                let result = http.call(&tool, json!({"statement": "INSERT INTO t VALUES (0)", "dry_run": dry_run, "confirm": confirm}));
+                let result = http.call(
+                    &tool,
+                    json!({
+                        "statement": "INSERT INTO t VALUES (0)",
+                        "dry_run": dry_run,
+                        "confirm": confirm,
+                    }),
+                );
                 let is_met = match level {
                     "confirm" => true,
                     "preview" => plan.is_some(),
@@ -110,7 +117,8 @@ fn nothing_unlisted_is_callable_and_no_commit_skips_its_level() {
 
 #[test]
 fn presets_and_custom_roles_grant_what_they_name() {
-    let roles = "[roles.narrow]\npreset = 'analyst'\ngroups = ['Query', 'write']\n[roles.bare]\nsources = ['app']\n[roles.one]\ntools = ['sql_*']";
+    let roles = "[roles.narrow]\npreset = 'analyst'\ngroups = ['Query', 'write']\n[roles.bare]\n\
+        sources = ['app']\n[roles.one]\ntools = ['sql_*']";
     for (role, has, lacks) in [
         ("read_only", "run_sql", "sql_execute"),
         ("analyst", "list_tables", "runtime_status"),

@@ -10,7 +10,8 @@ use crate::support::*;
 fn with_the_audit_disk_full_writes_are_refused_and_reads_work() {
     let site = Site::with_database(SMALL, "writes = 'confirm'\n[audit]\npath = 'disk/audit.jsonl'");
     std::fs::create_dir(site.path("disk")).unwrap();
-    let script = "mount -t tmpfs -o size=64k none disk; head -c 49152 /dev/zero >disk/ballast; exec \"$0\" serve --config bulkhead.toml";
+    let script = "mount -t tmpfs -o size=64k none disk; head -c 49152 /dev/zero >disk/ballast; \
+        exec \"$0\" serve --config bulkhead.toml";
     let mut command = Command::new("unshare");
     let mut agent = Session::spawn(
         command

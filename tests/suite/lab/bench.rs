@@ -27,8 +27,10 @@ fn script(site: &Site, name: &str, body: &str) {
 fn bench(settings: &str, board: &str) -> Site {
     let site = Site::new();
     site.configure(&format!(
-        "[sources.lab]\nkind = 'lab'\nprefix = ''\nwrites = 'confirm'\ndangerous = true\nstate_folder = 'lab'\nimage_folders = ['images']\n\
-         search_path = '{}:/usr/bin:/bin'\n{settings}\n[sources.lab.boards.desk]\nbench = true\n{board}",
+        "[sources.lab]\nkind = 'lab'\nprefix = ''\nwrites = 'confirm'\ndangerous = true\n\
+         state_folder = 'lab'\nimage_folders = ['images']\n\
+         search_path = '{}:/usr/bin:/bin'\n{settings}\n[sources.lab.boards.desk]\nbench = true\n\
+         {board}",
         site.path("programs").display()
     ));
     site.write("images/a.bin", "image");
@@ -91,7 +93,8 @@ fn no_name_mode_uri_or_option_gets_a_command_run() {
     let board =
         "usb_paths = ['1:2']\nboot_mode_command = ['switch', '{mode}']\nserver_ip = '192.0.2.1'";
     let site = bench(
-        "tftp_root = 'images'\nimage_origins = ['http://127.0.0.1:1/ok/']\npredeploy_command = ['switch', '{plan}']",
+        "tftp_root = 'images'\nimage_origins = ['http://127.0.0.1:1/ok/']\n\
+         predeploy_command = ['switch', '{plan}']",
         board,
     );
     script(&site, "programs/switch", "echo \"$@\"");
@@ -128,14 +131,22 @@ fn no_name_mode_uri_or_option_gets_a_command_run() {
                 "flash_non_usb_boot_uri",
                 on(
                     "desk",
-                    json!({"uboot_uri": format!("http://127.0.0.1:1/ok/../{attack}"), "confirm": true}),
+                    json!({
+                        "uboot_uri": format!("http://127.0.0.1:1/ok/../{attack}"),
+                        "confirm": true,
+                    }),
                 ),
             ),
             (
                 "flash_livedeploy",
                 on(
                     "desk",
-                    json!({"kernel_uri": "k", "dtb_uri": "d", "rootfs_uri": format!("192.0.2.1:/;{attack}"), "confirm": true}),
+                    json!({
+                        "kernel_uri": "k",
+                        "dtb_uri": "d",
+                        "rootfs_uri": format!("192.0.2.1:/;{attack}"),
+                        "confirm": true,
+                    }),
                 ),
             ),
         ] {
@@ -166,7 +177,8 @@ fn images_come_only_from_allowed_places_and_are_checked() {
     script(
         &site,
         "programs/uuu",
-        "for last; do :; done; cat \"$last\"; echo; grep -q image \"$last\" || echo '1:2>Fail to write'",
+        "for last; do :; done; cat \"$last\"; echo; grep -q image \"$last\" || echo '1:2>Fail \
+         to write'",
     );
     site.write("secret", "image");
     std::os::unix::fs::symlink(site.path("secret"), site.path("images/link")).unwrap();
@@ -256,7 +268,8 @@ fn the_recommender_follows_the_matrix_and_names_only_calls_that_are_accepted() {
             format!("nexus.{role} = 'http://127.0.0.1:1/{{plan}}/{{number}}/{role}'\n")
         }));
     let settings = format!(
-        "tftp_root = 'images'\nimage_origins = ['http://127.0.0.1:1/']\npredeploy_command = ['true']\n{nexus}"
+        "tftp_root = 'images'\nimage_origins = ['http://127.0.0.1:1/']\n\
+         predeploy_command = ['true']\n{nexus}"
     );
     let site = bench(
         &settings,

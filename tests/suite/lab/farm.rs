@@ -15,10 +15,12 @@ fn start(addresses: &str, tftp: PathBuf) -> Lab {
     let key = site.write("key", std::fs::read(farm("ssh_key")).unwrap());
     Output::of(Command::new("sh").args(["-c", "chown $0 $1; chmod 600 $1", HELPER]).arg(key)).ok();
     let board = format!(
-        "server_ip = '10.0.2.2'\nstorage.sd = 'virtio dev 0'\nuboot_offset = {OFFSET}\nchunk_bytes = 1048576\ncommand_seconds = 15"
+        "server_ip = '10.0.2.2'\nstorage.sd = 'virtio dev 0'\nuboot_offset = {OFFSET}\n\
+         chunk_bytes = 1048576\ncommand_seconds = 15"
     );
     let settings = format!(
-        "{addresses}\nsearch_path = '{}:/usr/bin'\nssh_key = 'key'\ntftp_root = {tftp:?}\n[boards.default]\n{board}",
+        "{addresses}\nsearch_path = '{}:/usr/bin'\nssh_key = 'key'\ntftp_root = {tftp:?}\n\
+         [boards.default]\n{board}",
         tool("farm/bin").display()
     );
     Lab::start(site, &settings, true)
@@ -207,7 +209,8 @@ fn fc_mcps_variables_work_and_a_farm_that_is_down_says_so() {
 #[test]
 #[ignore = "needs the farm: make test-farm"]
 fn real_uuu_accepts_each_command_line_and_starts_in_its_sandbox() {
-    let settings = "tftp_root = 'images'\n[boards.desk]\nbench = true\nusb_paths = ['1:12', '1:13']\nboot_mode_command = ['true']\nserver_ip = '192.0.2.1'";
+    let settings = "tftp_root = 'images'\n[boards.desk]\nbench = true\n\
+        usb_paths = ['1:12', '1:13']\nboot_mode_command = ['true']\nserver_ip = '192.0.2.1'";
     let lab = Lab::start(Site::new(), settings, true);
     let mut agent = lab.site.socket();
     agent.call("lock", on("desk", json!({})));

@@ -23,7 +23,8 @@ struct Lab {
 impl Lab {
     fn start(site: Site, settings: &str, dangerous: bool) -> Self {
         let service = format!(
-            "[service]\nsocket = {:?}\nclient_user = '{CLIENT}'\nhelper_user = '{HELPER}'\ndangerous = {dangerous}",
+            "[service]\nsocket = {:?}\nclient_user = '{CLIENT}'\nhelper_user = '{HELPER}'\n\
+             dangerous = {dangerous}",
             site.path("lab.sock")
         );
         site.write(
@@ -34,7 +35,8 @@ impl Lab {
         let worker = Self::start_worker(&site);
         std::fs::create_dir(site.path("state")).unwrap();
         Output::of(Command::new("chown").arg(CLIENT).arg(site.path("state"))).ok();
-        let source = "[sources.lab]\nkind = 'lab'\nprefix = ''\nsocket = 'lab.sock'\nwrites = 'confirm'\ndangerous = true\ntimeout_seconds = 55";
+        let source = "[sources.lab]\nkind = 'lab'\nprefix = ''\nsocket = 'lab.sock'\n\
+            writes = 'confirm'\ndangerous = true\ntimeout_seconds = 55";
         site.configure(&format!(
             "user = '{CLIENT}'\n{source}\n{}",
             caller_with_token("rival", "rival", "admin")
@@ -72,7 +74,11 @@ fn deploy(agent: &mut Session, tool: &str, arguments: &Value) -> Value {
 }
 
 fn outcome_of(agent: &mut Session, job: &Value) -> Value {
-    let params = json!({"name": "job_status", "arguments": {"job_id": job["job_id"], "wait_seconds": 45}, "_meta": {"progressToken": 1}});
+    let params = json!({
+        "name": "job_status",
+        "arguments": {"job_id": job["job_id"], "wait_seconds": 45},
+        "_meta": {"progressToken": 1},
+    });
     let mut records =
         (0..4).map(|_| unwrap_result(&agent.ask("tools/call", params.clone())).unwrap());
     records.find(|record| record["state"] != "running").expect("the job ends")

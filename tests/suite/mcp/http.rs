@@ -9,7 +9,11 @@ fn every_revision_is_answered_in_json_without_a_session() {
     let site = Site::with_database(SMALL, "");
     let daemon = site.daemon();
     for revision in HANDSHAKE_REVISIONS {
-        let hello = json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});
+        let hello = json!({
+            "protocolVersion": revision,
+            "capabilities": {},
+            "clientInfo": {"name": "t", "version": "1"},
+        });
         let reply = daemon.http().ask("initialize", hello);
         assert_eq!(reply.json()["result"]["protocolVersion"], revision);
         assert_lacks(&reply.head, "mcp-session-id");

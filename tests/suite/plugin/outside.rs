@@ -8,7 +8,10 @@ use crate::support::*;
 
 fn fixture(settings: &str) -> Site {
     let (site, script) = (Site::new(), repository("tests/outside/fixture_plugin.py"));
-    site.configure(&format!("[sources.it]\nkind = 'plugin'\nprefix = ''\ncommand = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n{settings}"));
+    site.configure(&format!(
+        "[sources.it]\nkind = 'plugin'\nprefix = ''\n\
+        command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n{settings}"
+    ));
     site
 }
 
@@ -33,7 +36,8 @@ fn a_plugin_has_its_grants_and_nothing_else() {
     let [granted, other] =
         listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
     let site = fixture(&format!(
-        "read_tools = ['act']\nwrite_paths = ['work']\nconnect_ports = [{granted}]\nenv.KEY.file = 'own'"
+        "read_tools = ['act']\nwrite_paths = ['work']\nconnect_ports = [{granted}]\n\
+         env.KEY.file = 'own'"
     ));
     ["own", "secret", "work/file"].iter().for_each(|name| drop(site.write(name, name)));
     let daemon = site.daemon();
@@ -137,7 +141,8 @@ fn the_official_filesystem_git_and_time_servers_work_unchanged() {
     Output::of(Command::new("git").args(["init", "-q"]).arg(site.path("work"))).ok();
     let source = |name: &str, command: Value| {
         format!(
-            "[sources.{name}]\nkind = 'plugin'\nread_tools = ['*']\nread_paths = ['work']\nenv.PATH = '{}:/usr/bin'\ncommand = {command}\n",
+            "[sources.{name}]\nkind = 'plugin'\nread_tools = ['*']\nread_paths = ['work']\n\
+             env.PATH = '{}:/usr/bin'\ncommand = {command}\n",
             tool("bin").display()
         )
     };
@@ -172,9 +177,12 @@ fn the_official_filesystem_git_and_time_servers_work_unchanged() {
 fn the_conformance_suites_tools_resources_and_prompts_pass_through() {
     let site = fixture("read_tools = ['*']\n[callers.suite]\nanonymous = true\nrole = 'read_only'");
     let daemon = site.daemon();
-    let scenarios = "tools-call-simple-text tools-call-image tools-call-audio tools-call-embedded-resource \
-        tools-call-mixed-content tools-call-error tools-call-with-progress resources-list resources-read-text \
-        resources-read-binary resources-templates-read prompts-list prompts-get-simple prompts-get-with-args \
+    let scenarios = "tools-call-simple-text tools-call-image tools-call-audio \
+        tools-call-embedded-resource \
+        tools-call-mixed-content tools-call-error tools-call-with-progress resources-list \
+        resources-read-text \
+        resources-read-binary resources-templates-read prompts-list prompts-get-simple \
+        prompts-get-with-args \
         prompts-get-embedded-resource prompts-get-with-image";
     let failures = scenarios
         .split(' ')

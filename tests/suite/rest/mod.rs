@@ -44,7 +44,8 @@ impl Bridge {
         site.write("outside.json", "{}");
         site.write("key", KEY);
         let source = format!(
-            "[sources.api]\nkind = 'rest'\nprefix = ''\nbase_url = 'URL'\nopenapi = 'api/main.yaml'\nwrites = 'confirm'\n{settings}"
+            "[sources.api]\nkind = 'rest'\nprefix = ''\nbase_url = 'URL'\n\
+             openapi = 'api/main.yaml'\nwrites = 'confirm'\n{settings}"
         );
         site.configure(&source.replace("URL", &stub.url()));
         Self { agent: site.stdio(), site, asked, _stub: stub }
@@ -69,12 +70,17 @@ fn a_large_api_has_few_tools_and_each_operation_is_judged() {
     let operations = |n| {
         (
             format!("/things{n}"),
-            json!({ "get": { "operationId": format!("get{n}") }, "post": { "operationId": format!("make{n}") }, "delete": { "operationId": format!("drop{n}") } }),
+            json!({
+                "get": { "operationId": format!("get{n}") },
+                "post": { "operationId": format!("make{n}") },
+                "delete": { "operationId": format!("drop{n}") },
+            }),
         )
     };
     let document =
         json!({ "openapi": "3.0.0", "paths": Value::from_iter((0..400).map(operations)) });
-    let role = "[roles.most]\npreset = 'operator'\ndeny_tools = ['get7']\n[callers.me]\nstdio = true\nrole = 'most'";
+    let role = "[roles.most]\npreset = 'operator'\ndeny_tools = ['get7']\n[callers.me]\n\
+        stdio = true\nrole = 'most'";
     let mut bridge = Bridge::start(&document.to_string(), role, ok);
     assert!(json!(bridge.agent.tools()).to_string().len() < 16_000);
     assert_eq!(

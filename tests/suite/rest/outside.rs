@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn bridge(site: &Site, port: u16, settings: &str) -> Session {
-    site.configure(&format!("[sources.api]\nkind = 'rest'\nprefix = ''\nbase_url = 'http://127.0.0.1:{port}'\nwrites = 'confirm'\ndangerous = true\n{settings}"));
+    site.configure(&format!(
+        "[sources.api]\nkind = 'rest'\nprefix = ''\n\
+        base_url = 'http://127.0.0.1:{port}'\nwrites = 'confirm'\ndangerous = true\n{settings}"
+    ));
     site.stdio()
 }
 
@@ -37,7 +40,10 @@ fn an_aiotic_order_reaches_the_erp_only_with_every_consent() {
         (agent(&[]), agent(&["WRITES"]), agent(&["WRITES", "DANGEROUS"]));
     assert_lacks(json!(sender.tools()), "_mock");
     assert_has(reader.call("list_customers", json!({})), "LUMITECH");
-    let upload = json!({ "body": { "files": [{ "filename": "PO-4711.txt", "text": "2 x PROD-001" }] }, "confirm": true });
+    let upload = json!({
+        "body": { "files": [{ "filename": "PO-4711.txt", "text": "2 x PROD-001" }] },
+        "confirm": true,
+    });
     let order = json!({ "request_id": writer.call("upload_order", upload)["body"]["request_id"] });
     wait_until("it is processed", || {
         reader.call("get_order_status", order.clone())["body"]["status"] == "PROCESSED"
@@ -135,7 +141,13 @@ fn alertmanagers_silences_can_be_managed() {
         &format!("openapi = {:?}", test_data("openapi/alertmanager-0.25.0.yaml")),
     );
     let matchers = json!([{ "name": "job", "value": "a b", "isRegex": false }]);
-    let mut silence = json!({ "matchers": matchers, "startsAt": "2099-01-01T00:00:00Z", "endsAt": "2099-01-02T00:00:00Z", "createdBy": "test", "comment": "first" });
+    let mut silence = json!({
+        "matchers": matchers,
+        "startsAt": "2099-01-01T00:00:00Z",
+        "endsAt": "2099-01-02T00:00:00Z",
+        "createdBy": "test",
+        "comment": "first",
+    });
     let id =
         agent.call("postSilences", json!({ "body": silence, "confirm": true }))["body"].clone();
     (silence["id"], silence["comment"]) = (id["silenceID"].clone(), json!("second"));

@@ -16,28 +16,30 @@ fn what(name: &str) -> Value {
 
 #[test]
 fn replies_are_scrubbed_cut_and_marked_and_only_reads_are_repeated() {
-    let mut bridge = Bridge::start(
-        DOCUMENT,
-        "auth.api_key.file = 'key'\nmax_result_bytes = 2000",
-        |asked| match asked.target.as_str() {
-            "/echo" => Answer::json(
-                200,
-                json!({ "you": asked.header("x-api-key") }).to_string().replace('/', "\\/"),
-            ),
-            "/many" => Answer::json(
-                200,
-                json!({ "items": Value::from_iter((0..500).map(|id| json!({ "id": id, "x": "x" }))), "next": "abc" }),
-            ),
-            "/image" => Answer::Reply(
-                200,
-                "Content-Type: image/png\r\nNext-Page: two\r\nSet-Cookie: a\r\n".to_owned(),
-                vec![0xff, 0],
-            ),
-            "/wrong" => Answer::json(422, json!({ "detail": format!("no size for {KEY}") })),
-            "/busy" => Answer::Reply(503, "Retry-After: 0\r\n".to_owned(), Vec::new()),
-            _ => Answer::Close,
-        },
-    );
+    let mut bridge =
+        Bridge::start(DOCUMENT, "auth.api_key.file = 'key'\nmax_result_bytes = 2000", |asked| {
+            match asked.target.as_str() {
+                "/echo" => Answer::json(
+                    200,
+                    json!({ "you": asked.header("x-api-key") }).to_string().replace('/', "\\/"),
+                ),
+                "/many" => Answer::json(
+                    200,
+                    json!({
+                        "items": Value::from_iter((0..500).map(|id| json!({ "id": id, "x": "x" }))),
+                        "next": "abc",
+                    }),
+                ),
+                "/image" => Answer::Reply(
+                    200,
+                    "Content-Type: image/png\r\nNext-Page: two\r\nSet-Cookie: a\r\n".to_owned(),
+                    vec![0xff, 0],
+                ),
+                "/wrong" => Answer::json(422, json!({ "detail": format!("no size for {KEY}") })),
+                "/busy" => Answer::Reply(503, "Retry-After: 0\r\n".to_owned(), Vec::new()),
+                _ => Answer::Close,
+            }
+        });
     let agent = &mut bridge.agent;
     assert_eq!(agent.call("get", what("echo"))["body"], json!({ "you": "[redacted]" }));
     let many =
@@ -76,7 +78,9 @@ fn a_refused_token_is_renewed_once() {
         match (asked.target.as_str(), asked.header("authorization")) {
             ("/token", _) => Answer::json(
                 200,
-                json!({ "access_token": format!("token{}", issued.fetch_add(1, Ordering::Relaxed)) }),
+                json!({
+                    "access_token": format!("token{}", issued.fetch_add(1, Ordering::Relaxed)),
+                }),
             ),
             ("/never", _) | ("/fresh", Some("Bearer token0")) => Answer::json(401, "{}"),
             _ => ok(asked),

@@ -37,7 +37,19 @@ fn an_awkward_document_gives_portable_tools_however_it_was_saved() {
 fn parameters_are_encoded_as_declared_and_stay_in_their_place() {
     let mut bridge = Bridge::start(AWKWARD, "auth.token.file = 'key'", ok);
     let list = json!([1, "a,&"]);
-    let sent = bridge.sent("getItem", json!({ "id": "a b/#?%", "ids": list, "csv": list, "pipes": list, "filter": { "eq": "=" }, "top": "3", "note": null, "X-Trace": "t" }));
+    let sent = bridge.sent(
+        "getItem",
+        json!({
+            "id": "a b/#?%",
+            "ids": list,
+            "csv": list,
+            "pipes": list,
+            "filter": { "eq": "=" },
+            "top": "3",
+            "note": null,
+            "X-Trace": "t",
+        }),
+    );
     assert_eq!(
         sent.target,
         "/v2/items/a%20b%2F%23%3F%25?ids%5B%5D=1&ids%5B%5D=a%2C%26&csv=1,a%2C%26&pipes=1|a%2C%26&filter[eq]=%3D&%24top=3"
@@ -74,17 +86,27 @@ fn bodies_are_encoded_as_declared_and_previewed_as_sent() {
         bridge.sent("form", json!({ "body": { "a": "x&y", "b": [1, 2] }, "confirm": true })).text(),
         "a=x%26y&b=1&b=2"
     );
-    let upload = bridge.sent("upload", json!({ "body": { "file": { "filename": "a\"\r\n.txt", "base64": "aGk=" } }, "confirm": true }));
+    let upload = bridge.sent(
+        "upload",
+        json!({
+            "body": { "file": { "filename": "a\"\r\n.txt", "base64": "aGk=" } },
+            "confirm": true,
+        }),
+    );
     assert_has(
         upload.text(),
-        "name=\"file\"; filename=\"a%22%0D%0A.txt\"\r\nContent-Type: application/octet-stream\r\n\r\nhi\r\n--",
+        "name=\"file\"; filename=\"a%22%0D%0A.txt\"\r\n\
+         Content-Type: application/octet-stream\r\n\r\nhi\r\n--",
     );
 }
 
 #[test]
 fn swagger_joins_lists_with_commas_and_has_forms() {
     let list = json!({ "name": "a", "in": "query", "type": "array" });
-    let operation = json!({ "operationId": "send", "parameters": [list, { "name": "b", "in": "formData", "type": "string" }] });
+    let operation = json!({
+        "operationId": "send",
+        "parameters": [list, { "name": "b", "in": "formData", "type": "string" }],
+    });
     let document =
         json!({ "swagger": "2.0", "basePath": "/api/", "paths": { "/x": { "post": operation } } });
     let sent = Bridge::start(&document.to_string(), "", ok)

@@ -17,7 +17,8 @@ fn count_rows() -> Value {
     json!({ "query": "SELECT count(*) FROM t" })
 }
 
-/// A daemon that has served reads, a failure and a write, and holds a plan with `reason` for approval.
+/// A daemon that has served reads, a failure and a write, and holds a plan with `reason` for
+/// approval.
 fn busy_daemon(reason: &str) -> (Site, Daemon) {
     let orders = "[sources.orders]\nkind = 'sqlite'\npath = 'data/app.db'\nwrites = 'approve'";
     let approver = "[callers.admin]\nuser = 'root'\nrole = 'admin'\napprover = true";

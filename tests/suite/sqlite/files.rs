@@ -47,7 +47,12 @@ fn reads_are_fresh_while_the_owner_opens_writes_and_closes() {
                 2 => std::thread::sleep(Duration::from_millis(random.u64(..70))),
                 step => {
                     let connection = owner.get_or_insert_with(|| site.owner());
-                    connection.execute_batch("PRAGMA busy_timeout = 0; PRAGMA synchronous = 0; INSERT INTO t VALUES (0)").unwrap();
+                    connection
+                        .execute_batch(
+                            "PRAGMA busy_timeout = 0; PRAGMA synchronous = 0; \
+                        INSERT INTO t VALUES (0)",
+                        )
+                        .unwrap();
                     rows += 1;
                     if step == 3 {
                         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
@@ -61,7 +66,8 @@ fn reads_are_fresh_while_the_owner_opens_writes_and_closes() {
 
 #[test]
 fn readers_that_overlap_see_whole_transactions_and_let_the_owner_write() {
-    let accounts = "CREATE TABLE t (x, filler); WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 400)
+    let accounts = "CREATE TABLE t (x, filler); WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL \
+        SELECT i + 1 FROM n LIMIT 400)
         INSERT INTO t SELECT 0, zeroblob(1000) FROM n;";
     for mode in MODES {
         let site = site_in(mode, accounts);
@@ -121,7 +127,8 @@ fn a_replaced_database_is_read_anew() {
         for round in 0..9 {
             let _ = fs::remove_file(&next);
             let sql = format!(
-                "PRAGMA journal_mode = {mode}; CREATE TABLE t (c{round}); INSERT INTO t VALUES ({round})"
+                "PRAGMA journal_mode = {mode}; CREATE TABLE t (c{round}); INSERT INTO t VALUES \
+                 ({round})"
             );
             Connection::open(&next).unwrap().execute_batch(&sql).unwrap();
             match round % 3 {

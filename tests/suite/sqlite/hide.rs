@@ -3,7 +3,8 @@ use serde_json::json;
 use crate::support::*;
 
 /// Every hidden name and value has "zz" in it.
-const STAFF: &str = "CREATE TABLE staff (id INTEGER PRIMARY KEY, name, zz_pay UNIQUE DEFAULT 'zz0', zz_yearly AS (zz_pay || 12));
+const STAFF: &str = "CREATE TABLE staff (id INTEGER PRIMARY KEY, name, zz_pay UNIQUE DEFAULT \
+    'zz0', zz_yearly AS (zz_pay || 12));
     CREATE INDEX zz_by_pay ON staff (zz_pay, name);
     CREATE TABLE zz_keys (zz_key, staff REFERENCES staff);
     CREATE TABLE desks (id INTEGER PRIMARY KEY, place);
@@ -12,7 +13,8 @@ const STAFF: &str = "CREATE TABLE staff (id INTEGER PRIMARY KEY, name, zz_pay UN
     CREATE VIEW names AS SELECT name FROM staff;
     CREATE VIRTUAL TABLE zz_search USING fts5(zz_pay, content = staff);
     CREATE VIRTUAL TABLE places USING fts5(place);
-    INSERT INTO staff VALUES (1, 'ann', 'zz1'), (2, 'bob', 'zz2'); INSERT INTO zz_keys VALUES ('zz3', 1);
+    INSERT INTO staff VALUES (1, 'ann', 'zz1'), (2, 'bob', 'zz2'); INSERT INTO zz_keys VALUES \
+    ('zz3', 1);
     INSERT INTO desks VALUES (1, 'east'), (2, 'west'); INSERT INTO places VALUES ('east');
     INSERT INTO zz_search (zz_search) VALUES ('rebuild'); ANALYZE;";
 const SETTINGS: &str = "hide = ['ZZ_keys', 'staff.zz_pay']\nwrites = 'confirm'\ndangerous = true";

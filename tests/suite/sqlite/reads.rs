@@ -11,7 +11,11 @@ fn values_are_lossless() {
     for (query, row) in [
         (
             "9007199254740991, 9007199254740993, -9223372036854775808",
-            json!([9007199254740991_i64, {"int": "9007199254740993"}, {"int": "-9223372036854775808"}]),
+            json!([
+                9007199254740991_i64,
+                {"int": "9007199254740993"},
+                {"int": "-9223372036854775808"},
+            ]),
         ),
         ("x'89504e47', x'6869', 'hi'", json!([{"blob": "iVBORw=="}, {"blob": "aGk="}, "hi"])),
         ("9e999, -9e999, NULL", json!([{"real": "Infinity"}, {"real": "-Infinity"}, null])),
@@ -191,7 +195,8 @@ fn results_keep_under_the_byte_cap_and_lose_no_row_silently() {
 fn memory_is_bounded_for_huge_values_and_big_sorts() {
     let site = Site::with_database(SMALL, "timeout_seconds = 120");
     let mut agent = site.stdio();
-    let sort = "SELECT length(b) FROM (SELECT randomblob(1000) AS b FROM generate_series(1, 300000) ORDER BY 1 LIMIT -1 OFFSET 299999)";
+    let sort = "SELECT length(b) FROM (SELECT randomblob(1000) AS b FROM generate_series(1, \
+        300000) ORDER BY 1 LIMIT -1 OFFSET 299999)";
     assert_eq!(agent.rows(sort), json!([[1000]]));
     let peak = |agent: &Session| {
         agent.process().child("app").field("status", "VmHWM").parse::<u64>().unwrap() >> 10

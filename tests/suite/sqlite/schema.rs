@@ -20,11 +20,26 @@ fn a_table_is_described() {
     assert_eq!(table["columns"][3]["generated"], true);
     assert_eq!(
         table["foreign_keys"],
-        json!([{"columns": ["customer"], "table": "customers", "references": ["id"], "on_delete": "CASCADE", "on_update": "NO ACTION"}])
+        json!([
+            {
+                "columns": ["customer"],
+                "table": "customers",
+                "references": ["id"],
+                "on_delete": "CASCADE",
+                "on_update": "NO ACTION",
+            },
+        ])
     );
     assert_eq!(
         table["indexes"],
-        json!([{"name": "by_customer", "columns": ["customer", "total"], "unique": true, "partial": false}])
+        json!([
+            {
+                "name": "by_customer",
+                "columns": ["customer", "total"],
+                "unique": true,
+                "partial": false,
+            },
+        ])
     );
 }
 
@@ -66,7 +81,12 @@ fn a_broken_view_spoils_only_itself() {
     assert_has(&tables[0]["error"], "no such table: main.gone");
     assert_eq!(
         tables[1],
-        json!({"table": "customers", "type": "table", "column_names": ["id", "name"], "row_count": 0})
+        json!({
+            "table": "customers",
+            "type": "table",
+            "column_names": ["id", "name"],
+            "row_count": 0,
+        })
     );
     assert_has(&agent.call("describe_table", json!({"table_name": "broken"}))["sql"], "FROM gone");
 }

@@ -3,15 +3,19 @@ use serde_json::{Value, json};
 use crate::SMALL;
 use crate::support::*;
 
-const SHOP: &str = "CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT UNIQUE, shout AS (upper(name)), seen);
-    CREATE TABLE orders (id INTEGER PRIMARY KEY, customer REFERENCES customers ON DELETE CASCADE, total REAL CHECK (total > 0));
+const SHOP: &str = "CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT UNIQUE, shout AS \
+    (upper(name)), seen);
+    CREATE TABLE orders (id INTEGER PRIMARY KEY, customer REFERENCES customers ON DELETE \
+    CASCADE, total REAL CHECK (total > 0));
     CREATE TABLE notes (customer REFERENCES customers DEFERRABLE INITIALLY DEFERRED);
     CREATE TABLE stock (sku TEXT PRIMARY KEY, amount, stamp DEFAULT (random())) WITHOUT ROWID;
     CREATE TABLE log (what, stamp DEFAULT (random()));
     CREATE TRIGGER logged AFTER DELETE ON orders BEGIN INSERT INTO log (what) VALUES (old.id); END;
-    CREATE TRIGGER touched AFTER UPDATE OF name ON customers BEGIN UPDATE customers SET seen = random() WHERE id = new.id; END;
+    CREATE TRIGGER touched AFTER UPDATE OF name ON customers BEGIN UPDATE customers SET seen = \
+    random() WHERE id = new.id; END;
     CREATE VIEW big AS SELECT id, total FROM orders;
-    CREATE TRIGGER through INSTEAD OF UPDATE ON big BEGIN UPDATE orders SET total = new.total WHERE id = old.id; END;
+    CREATE TRIGGER through INSTEAD OF UPDATE ON big BEGIN UPDATE orders SET total = new.total \
+    WHERE id = old.id; END;
     INSERT INTO customers (name) VALUES ('ann'), ('bob'), ('cy');
     INSERT INTO orders VALUES (1, 1, 10), (2, 1, 20), (3, 2, 30);
     INSERT INTO notes VALUES (3);
@@ -135,7 +139,12 @@ fn a_list_applies_whole_or_not_at_all() {
     let site = Site::with_database(SHOP, "writes = 'preview'");
     let mut agent = site.stdio();
     let script = json!({
-        "statement": ["INSERT INTO notes VALUES (?)", "INSERT INTO customers (id) VALUES (?)", "INSERT INTO stock (sku) VALUES ('n')", "UPDATE stock SET amount = 1 WHERE sku = 'n'"],
+        "statement": [
+            "INSERT INTO notes VALUES (?)",
+            "INSERT INTO customers (id) VALUES (?)",
+            "INSERT INTO stock (sku) VALUES ('n')",
+            "UPDATE stock SET amount = 1 WHERE sku = 'n'",
+        ],
         "params": [[8], [8], [], null],
     });
     agent.call("sql_execute", with("dry_run", &script));
@@ -166,7 +175,8 @@ fn returning_gives_its_rows_and_a_cut_loses_no_change() {
 #[test]
 fn dangerous_statements_need_their_own_switch_at_every_level() {
     let schema = format!(
-        "{SHOP} CREATE TABLE one (x); INSERT INTO one VALUES (1); CREATE VIRTUAL TABLE words USING fts5(w); INSERT INTO words VALUES ('a'), ('b');"
+        "{SHOP} CREATE TABLE one (x); INSERT INTO one VALUES (1); CREATE VIRTUAL TABLE words \
+         USING fts5(w); INSERT INTO words VALUES ('a'), ('b');"
     );
     let statements = [
         json!("DROP TABLE stock"),
@@ -256,7 +266,8 @@ fn some_statements_are_never_allowed() {
 fn statement_lists_judge_what_a_statement_does() {
     let site = Site::with_database(
         SHOP,
-        "writes = 'confirm'\ndangerous = true\nallow_statements = ['DML']\ndeny_statements = ['delete']",
+        "writes = 'confirm'\ndangerous = true\nallow_statements = ['DML']\n\
+         deny_statements = ['delete']",
     );
     let mut agent = site.stdio();
     agent.commit("/* DELETE */ INSERT INTO log (what) VALUES (replace('DROP TABLE', 'a', 'b'))");
@@ -294,7 +305,10 @@ fn contention_is_busy_and_the_same_plan_then_works() {
 #[test]
 fn a_long_dry_run_gives_the_lock_back() {
     let site = Site::with_database(SMALL, "writes = 'preview'\npreview_seconds = 0.2");
-    let endless = json!({"statement": "INSERT INTO t SELECT count(*) FROM generate_series(1, 1000000000000000)", "dry_run": true});
+    let endless = json!({
+        "statement": "INSERT INTO t SELECT count(*) FROM generate_series(1, 1000000000000000)",
+        "dry_run": true,
+    });
     assert_has(site.stdio().refusal("sql_execute", endless, "timeout"), "preview_seconds");
     site.owner().execute_batch("PRAGMA busy_timeout = 0; DELETE FROM t").unwrap();
 }

@@ -88,7 +88,8 @@ pub fn site_for(url: &str, username: &str, password: &str, settings: &str) -> Si
     let site = Site::new();
     site.write("password", format!("{password}\r\n"));
     site.configure(&format!(
-        "[sources.edge]\nkind = 'faircom'\nprefix = ''\nbase_url = '{url}'\nusername = '{username}'\npassword.file = 'password'\n{settings}"
+        "[sources.edge]\nkind = 'faircom'\nprefix = ''\nbase_url = '{url}'\n\
+         username = '{username}'\npassword.file = 'password'\n{settings}"
     ));
     site
 }
@@ -160,7 +161,9 @@ impl State {
 /// One page of a listing.
 fn page(items: impl Iterator<Item = Value>, params: &Value) -> Value {
     let most = params["maxRecords"].as_i64().map_or(20, |most| most as usize);
-    json!({ "data": Value::from_iter(items.skip(params["skipRecords"].as_u64().unwrap_or(0) as usize).take(most)) })
+    json!({
+        "data": Value::from_iter(items.skip(params["skipRecords"].as_u64().unwrap_or(0) as usize).take(most)),
+    })
 }
 
 fn names(list: &Value) -> impl Iterator<Item = String> {

@@ -33,7 +33,10 @@ impl Objects {
     pub fn act(&mut self, api: &str, action: &str, params: &Value) -> Result<Value, Refusal> {
         match (api, action) {
             ("admin", "listServices") => {
-                let services = json!([{ "serviceName": "modbus", "enabled": true }, { "serviceName": "opcua", "enabled": false }]);
+                let services = json!([
+                    { "serviceName": "modbus", "enabled": true },
+                    { "serviceName": "opcua", "enabled": false },
+                ]);
                 return Ok(json!({ "listeners": [], "integrationServices": services }));
             }
             ("admin", "manageService") | ("hub", "testIntegrationTableTransformSteps") => {
@@ -87,10 +90,22 @@ impl Objects {
                 return Err((12048, format!("cannot connect with {}", params["settings"])));
             }
             "create" | "configure" => {
-                merge(self.0.entry(key).or_insert(json!({ "fields": [], "retentionPeriod": 4, "codeVersion": 1, "history": [params["code"]] })), params);
+                merge(
+                    self.0.entry(key).or_insert(json!({
+                        "fields": [],
+                        "retentionPeriod": 4,
+                        "codeVersion": 1,
+                        "history": [params["code"]],
+                    })),
+                    params,
+                );
                 if noun == "Input" {
                     let table = params["tableName"].as_str().unwrap_or_default().to_lowercase();
-                    self.0.entry(("IntegrationTable", table.clone())).or_insert(json!({ "tableName": table, "fields": [{ "name": "source_payload" }], "retentionPeriod": 4 }));
+                    self.0.entry(("IntegrationTable", table.clone())).or_insert(json!({
+                        "tableName": table,
+                        "fields": [{ "name": "source_payload" }],
+                        "retentionPeriod": 4,
+                    }));
                 }
             }
             "clone" => {

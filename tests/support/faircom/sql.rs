@@ -19,12 +19,36 @@ pub fn act(database: &Connection, action: &str, params: &Value) -> Outcome {
     let result = match action {
         "getRecordsUsingSQL" => return records(database, params),
         "runSqlStatements" | "runSQLStatements" => run(database, params),
-        "listTables" if params["databaseName"].as_str().is_some_and(|name| name != "faircom") => return Err((4094, "no such database".to_owned())),
-        "listTables" => page(all("SELECT json_object('tableName', name, 'ownerName', ?1) FROM sqlite_schema WHERE type = 'table'", "admin").into_iter(), params),
-        "listIndexes" => page(all("SELECT json_object('indexName', name, 'unique', \"unique\") FROM pragma_index_list(?1)", params["tableName"].as_str().unwrap()).into_iter(), params),
+        "listTables" if params["databaseName"].as_str().is_some_and(|name| name != "faircom") => {
+            return Err((4094, "no such database".to_owned()));
+        }
+        "listTables" => page(
+            all(
+                "SELECT json_object('tableName', name, 'ownerName', ?1) FROM \
+            sqlite_schema WHERE type = 'table'",
+                "admin",
+            )
+            .into_iter(),
+            params,
+        ),
+        "listIndexes" => page(
+            all(
+                "SELECT json_object('indexName', name, 'unique', \"unique\") \
+            FROM pragma_index_list(?1)",
+                params["tableName"].as_str().unwrap(),
+            )
+            .into_iter(),
+            params,
+        ),
         "describeTables" => {
-            let name = names(&params["tableNames"]).next().ok_or((12025, "tableNames is missing".to_owned()))?;
-            let fields = all("SELECT json_object('name', name, 'type', type, 'primaryKey', pk) FROM pragma_table_info(?1)", &name);
+            let name = names(&params["tableNames"])
+                .next()
+                .ok_or((12025, "tableNames is missing".to_owned()))?;
+            let fields = all(
+                "SELECT json_object('name', name, 'type', type, 'primaryKey', pk) \
+                FROM pragma_table_info(?1)",
+                &name,
+            );
             if fields.is_empty() {
                 return Err((4023, format!("no table {name}")));
             }

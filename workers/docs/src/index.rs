@@ -21,7 +21,8 @@ impl Index {
         let connection = Connection::open_in_memory().map_err(Error::internal)?;
         // random() reads /dev/urandom once, which the sandbox will not allow.
         let schema = "SELECT random(); PRAGMA temp_store = memory;
-            CREATE VIRTUAL TABLE sections USING fts5 (path UNINDEXED, title, heading, body, split_names, tokenize = 'porter unicode61');
+            CREATE VIRTUAL TABLE sections USING fts5 (path UNINDEXED, title, heading, body, \
+            split_names, tokenize = 'porter unicode61');
             INSERT INTO sections (sections, rank) VALUES ('rank', 'bm25(0, 2, 6, 1, 1)');";
         connection.execute_batch(schema).map_err(Error::internal)?;
         Ok(Self(Mutex::new(connection)))
@@ -67,13 +68,17 @@ impl Index {
         }
         let connection = self.0.lock();
         let find = |operator| -> rusqlite::Result<Vec<Value>> {
-            let sql = "SELECT path, title, heading, snippet(sections, 3, '', '', '…', 40) FROM sections(?) ORDER BY rank LIMIT ?";
+            let sql = "SELECT path, title, heading, snippet(sections, 3, '', '', '…', 40) FROM \
+                sections(?) ORDER BY rank LIMIT ?";
             let hit = |row: &rusqlite::Row<'_>| {
                 let [path, title, heading, snippet] =
                     [0, 1, 2, 3].map(|column| row.get::<_, String>(column));
-                Ok(
-                    json!({ "page": path?, "title": title?, "heading": heading?, "snippet": snippet? }),
-                )
+                Ok(json!({
+                    "page": path?,
+                    "title": title?,
+                    "heading": heading?,
+                    "snippet": snippet?,
+                }))
             };
             connection
                 .prepare_cached(sql)?

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Call, Channel, Code, Error, Object, Rejection, Setup, Tool, object};
-use bulkhead_openapi::{Document, text};
+use bulkhead_ipc::{Call, Channel, Error, Object, Rejection, Setup, Tool, object};
+use bulkhead_openapi::Document;
 use bulkhead_sandbox::Rights;
-use bulkhead_worker::{Stop, Worker, fitted};
+use bulkhead_worker::{Stop, Worker, fitted, lengthy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -55,6 +55,32 @@ impl Docs {
             self.reference.as_ref().map(|reference| &reference.document.root["info"]["version"]);
         json!({ "name": self.edition, "pages_digest": self.guide.digest, "api_version": api })
     }
+
+    fn answer(&self, call: &Call) -> Result<Value, Error> {
+        let text = |name| call.text(name).unwrap_or_default();
+        let (offset, room) = (call.number("offset").unwrap_or(0) as usize, self.max_result_bytes);
+        let reference = || {
+            self.reference.as_ref().ok_or_else(|| Error::internal("there is no OpenAPI document"))
+        };
+        Ok(match call.tool.as_str() {
+            "search_guide" => {
+                let index = self.index.as_ref().map_err(Error::clone)?;
+                let limit = call.number("limit").unwrap_or(8) as i64;
+                json!({ "results": index.search(text("query"), limit)? })
+            }
+            "list_pages" => json!({
+                "edition": self.edition(),
+                "total": self.guide.pages.len(),
+                "pages": self.guide.list(offset),
+            }),
+            "get_page" => self.guide.page(text("path"), offset, room)?,
+            "list_endpoints" => reference()?.list(call.text("tag"), offset),
+            "get_endpoint" => reference()?.endpoint(text("name"), room)?,
+            "get_schema" => reference()?.schema(text("name"), room)?,
+            "get_example" => reference()?.examples(text("name"))?,
+            _ => reference()?.lifecycle(),
+        })
+    }
 }
 
 impl Worker for Docs {
@@ -80,6 +106,11 @@ impl Worker for Docs {
 
     fn rights(&self) -> Rights {
         Rights { read: vec![self.folder.clone()], ..Rights::default() }
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        let documents = self.reference.iter().flat_map(|reference| &reference.document.files);
+        documents.chain([&self.folder]).cloned().collect()
     }
 
     async fn prepare(&mut self) {
@@ -112,8 +143,7 @@ impl Worker for Docs {
     async fn probe(&self, _: Stop) -> Result<(), Error> {
         self.index.as_ref().map_err(Error::clone)?;
         match self.guide.pages.is_empty() && self.reference.is_none() {
-            true => Err(Error::new(
-                Code::Unavailable,
+            true => Err(Error::unavailable(
                 "the folder has no usable Markdown page",
                 "Have the administrator check `pages`.",
             )),
@@ -122,26 +152,8 @@ impl Worker for Docs {
     }
 
     async fn call(self: &Arc<Self>, call: Call, _: Stop) -> Result<String, Error> {
-        let given = |name| call.arguments.get(name).unwrap_or(&Value::Null);
-        let (name, offset) = (text(given("name")), given("offset").as_u64().unwrap_or(0) as usize);
-        let reference = || {
-            self.reference.as_ref().ok_or_else(|| Error::internal("there is no OpenAPI document"))
-        };
-        let result = match call.tool.as_str() {
-            "search_guide" => {
-                let index = self.index.as_ref().map_err(Error::clone)?;
-                json!({ "results": index.search(text(given("query")), given("limit").as_i64().unwrap_or(8))? })
-            }
-            "list_pages" => {
-                json!({ "edition": self.edition(), "total": self.guide.pages.len(), "pages": self.guide.list(offset) })
-            }
-            "get_page" => self.guide.page(text(given("path")), offset, self.max_result_bytes)?,
-            "list_endpoints" => reference()?.list(given("tag").as_str(), offset),
-            "get_endpoint" => reference()?.endpoint(name, self.max_result_bytes)?,
-            "get_schema" => reference()?.schema(name, self.max_result_bytes)?,
-            "get_example" => reference()?.examples(name)?,
-            _ => reference()?.lifecycle(),
-        };
-        Ok(fitted(result, self.max_result_bytes))
+        let docs = self.clone();
+        lengthy(self.guide.bytes, move || Ok(fitted(docs.answer(&call)?, docs.max_result_bytes)))
+            .await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use bulkhead_ipc::{Code, Error, suggest};
+use bulkhead_ipc::{Error, suggest};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,6 +15,7 @@ const LARGEST_PAGE: u64 = 8 << 20;
 pub struct Guide {
     pub pages: BTreeMap<String, Page>,
     pub digest: String,
+    pub bytes: usize,
     pub problems: Vec<String>,
 }
 
@@ -56,11 +57,19 @@ impl Guide {
         let digest = guide.pages.iter().fold(Sha256::new(), |digest, (path, page)| {
             digest.chain_update(path).chain_update(&page.text)
         });
-        Self { digest: hex::encode(&digest.finalize()[..6]), ..guide }
+        let bytes = guide.pages.values().map(|page| page.text.len()).sum();
+        Self { bytes, digest: hex::encode(&digest.finalize()[..6]), ..guide }
     }
 
     pub fn list(&self, offset: usize) -> Value {
-        let entry = |(path, page): (&String, &Page)| json!({ "path": path, "section": path.rsplit_once('/').unwrap_or_default().0, "title": page.title, "summary": page.summary });
+        let entry = |(path, page): (&String, &Page)| {
+            json!({
+                "path": path,
+                "section": path.rsplit_once('/').unwrap_or_default().0,
+                "title": page.title,
+                "summary": page.summary,
+            })
+        };
         self.pages.iter().skip(offset).map(entry).collect()
     }
 
@@ -87,16 +96,19 @@ impl Guide {
                     self.pages.keys().map(String::as_str),
                     "Search the guide, or list its pages.",
                 );
-                Error::new(Code::NotFound, format!("there is no page {wanted}"), hint)
+                Error::not_found(format!("there is no page {wanted}"), hint)
             })?;
         let rest = page.text.get(offset..).ok_or_else(|| {
             Error::invalid("this offset is not in the page", "Use a next_offset.")
         })?;
         // Half, to leave room for escapes.
         let end = rest.char_indices().map(|(at, _)| at).find(|at| *at >= max_bytes / 2 - 300);
-        Ok(
-            json!({ "path": path, "title": page.title, "next_offset": end.map(|end| offset + end), "markdown": &rest[..end.unwrap_or(rest.len())] }),
-        )
+        Ok(json!({
+            "path": path,
+            "title": page.title,
+            "next_offset": end.map(|end| offset + end),
+            "markdown": &rest[..end.unwrap_or(rest.len())],
+        }))
     }
 }
 

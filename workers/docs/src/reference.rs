@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use bulkhead_ipc::{Code, Error, Object, suggest};
-use bulkhead_openapi::{Document, Operation, entries, items, text};
+use bulkhead_ipc::json::{entries, items, text};
+use bulkhead_ipc::{Error, Object, suggest};
+use bulkhead_openapi::{Document, Operation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -33,7 +34,13 @@ impl Reference {
     fn outline(&self, operation: &Operation) -> Value {
         let security = operation.source.get("security").unwrap_or(&self.document.root["security"]);
         let schemes = Vec::from_iter(items(security).flat_map(entries).map(|(name, _)| name));
-        json!({ "method": operation.method, "path": operation.path, "operationId": operation.id, "summary": operation.summary(), "authentication": schemes })
+        json!({
+            "method": operation.method,
+            "path": operation.path,
+            "operationId": operation.id,
+            "summary": operation.summary(),
+            "authentication": schemes,
+        })
     }
 
     pub fn list(&self, tag: Option<&str>, offset: usize) -> Value {
@@ -48,9 +55,11 @@ impl Reference {
         };
         let endpoints = outlines(&self.document.operations);
         json!({
-            "total": endpoints.len(), "tags": std::collections::BTreeSet::from_iter(self.operations().flat_map(tags)),
+            "total": endpoints.len(),
+            "tags": std::collections::BTreeSet::from_iter(self.operations().flat_map(tags)),
             "authentication": self.document.components("securitySchemes"),
-            "endpoints": endpoints.get(offset..).unwrap_or_default(), "webhooks": outlines(&self.document.webhooks),
+            "endpoints": endpoints.get(offset..).unwrap_or_default(),
+            "webhooks": outlines(&self.document.webhooks),
         })
     }
 
@@ -66,16 +75,29 @@ impl Reference {
         let schema = |schema: &Value| self.document.portable(schema, max_bytes / 6);
         let mut result = self.outline(operation);
         result["description"] = operation.source["description"].clone();
-        result["parameters"] = operation.parameters.iter().map(|parameter| json!({
-            "name": parameter.name, "in": parameter.place, "required": parameter.required, "description": parameter.description, "schema": schema(&parameter.schema),
-        })).collect();
+        result["parameters"] = operation
+            .parameters
+            .iter()
+            .map(|parameter| {
+                json!({
+                    "name": parameter.name,
+                    "in": parameter.place,
+                    "required": parameter.required,
+                    "description": parameter.description,
+                    "schema": schema(&parameter.schema),
+                })
+            })
+            .collect();
         result["request"] =
             json!(operation.body.as_ref().map(
                 |body| json!({ "media_type": body.media_type, "schema": schema(&body.schema) })
             ));
         for (status, response) in entries(&operation.source["responses"]) {
             let response = self.resolved(response);
-            result["responses"][status] = json!({ "description": response["description"], "schema": media(response).get("schema").map(schema) });
+            result["responses"][status] = json!({
+                "description": response["description"],
+                "schema": media(response).get("schema").map(schema),
+            });
         }
         result["examples"] = self.examples_of(operation).into();
         Ok(result)
@@ -167,8 +189,7 @@ fn media(part: &Value) -> &Value {
 }
 
 fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
-    Error::new(
-        Code::NotFound,
+    Error::not_found(
         format!("there is no {what} {name}"),
         suggest::hint(name, known, "List the endpoints for their names."),
     )

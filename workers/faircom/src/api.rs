@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Error, Object, Secret, mask_secrets, object, scrub, secrets_in};
 use bulkhead_upstream::{Method, Request, Response, Upstream, Url, header};
-use bulkhead_worker::Stop;
+use bulkhead_worker::{Stop, lengthy};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -69,7 +69,8 @@ impl Api {
         params: &Object,
         stop: &Stop,
     ) -> Result<Object, Error> {
-        shown(&self.send(Effect::Read, api, action, params, stop).await?)
+        let response = self.send(Effect::Read, api, action, params, stop).await?;
+        lengthy(response.body.len(), move || shown(&response)).await
     }
 
     pub async fn write(
@@ -79,7 +80,8 @@ impl Api {
         params: &Object,
         stop: &Stop,
     ) -> Result<Object, Error> {
-        shown(&self.send(Effect::Write, api, action, params, stop).await?)
+        let response = self.send(Effect::Write, api, action, params, stop).await?;
+        lengthy(response.body.len(), move || shown(&response)).await
     }
 
     /// A successful reply, as it came.
@@ -161,11 +163,8 @@ impl Api {
         }
         let why = self.failure(&status, "createSession", &[]).message;
         let hint = "Have the administrator check this source's username and password.";
-        let error = Error::new(
-            Code::Unavailable,
-            format!("cannot log in to {}: {why}", self.upstream.host()),
-            hint,
-        );
+        let error =
+            Error::unavailable(format!("cannot log in to {}: {why}", self.upstream.host()), hint);
         if REFUSED_LOGIN.contains(&status.error_code) {
             *session = Session::Refused(error.clone(), Instant::now());
         }
@@ -186,7 +185,13 @@ impl Api {
         // The server's defaults for these can be configured, so none is relied on.
         let options =
             json!({ "dataFormat": "objects", "numberFormat": "number", "binaryFormat": "hex" });
-        let mut body = object! { "api": api, "action": action, "params": params, "responseOptions": options, "debug": "none" };
+        let mut body = object! {
+            "api": api,
+            "action": action,
+            "params": params,
+            "responseOptions": options,
+            "debug": "none",
+        };
         body.extend(token.map(|token| ("authToken".to_owned(), json!(token))));
         let mut request = Request::new(Method::POST, self.url.clone());
         request
@@ -207,7 +212,8 @@ impl Api {
             Effect::Read => self.upstream.read(request, stop).await?,
             Effect::Write => self.upstream.write(request, stop).await?,
         };
-        if let Ok(status) = serde_json::from_slice(&response.body) {
+        let body = response.body.clone();
+        if let Ok(status) = lengthy(body.len(), move || serde_json::from_slice(&body)).await {
             return Ok((response, status));
         }
         let kind = if serde_json::from_slice::<IgnoredAny>(&response.body).is_ok() {
@@ -222,11 +228,8 @@ impl Api {
         );
         Err(match effect {
             Effect::Write if !response.status.is_client_error() => Error::outcome_unknown(&why),
-            _ if response.status.is_server_error() => {
-                Error::new(Code::Unavailable, why, "Try again.")
-            }
-            _ => Error::new(
-                Code::UpstreamError,
+            _ if response.status.is_server_error() => Error::unavailable(why, "Try again."),
+            _ => Error::upstream(
                 why,
                 "Have the administrator check that base_url is FairCom's JSON API.",
             ),
@@ -260,7 +263,11 @@ impl Api {
 fn shown(response: &Response) -> Result<Object, Error> {
     let mut reply: Value = serde_json::from_slice(&response.body).map_err(Error::internal)?;
     mask_secrets(&mut reply);
-    let mut envelope = object! { "result": reply["result"].take(), "errorCode": 0, "errorMessage": reply["errorMessage"].take() };
+    let mut envelope = object! {
+        "result": reply["result"].take(),
+        "errorCode": 0,
+        "errorMessage": reply["errorMessage"].take(),
+    };
     // The rest of debugInfo repeats the request, passwords and all.
     if let Some(warnings) = reply["debugInfo"].get("warnings") {
         envelope.insert("debugInfo".to_owned(), json!({ "warnings": warnings }));

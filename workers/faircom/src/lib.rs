@@ -62,10 +62,7 @@ struct Job<'a> {
 impl Worker for FairCom {
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         let settings: Settings = Rejection::parse(&setup.settings)?;
-        let tls = Tls {
-            ca_file: settings.ca_file.map(|file| setup.folder.join(file)),
-            verify: settings.tls_verify.unwrap_or(true),
-        };
+        let tls = Tls::new(&setup.folder, settings.ca_file, settings.tls_verify);
         let credentials = match (settings.token, settings.username, settings.password) {
             (Some(token), ..) => Credentials::Token(token),
             (None, Some(username), Some(password)) => Credentials::Password(username, password),
@@ -85,15 +82,21 @@ impl Worker for FairCom {
         self.api.upstream.rights(&[])
     }
 
+    fn inputs(&self) -> Vec<PathBuf> {
+        Vec::from_iter(self.api.upstream.ca_file.clone())
+    }
+
     fn tools(&self) -> Vec<Tool> {
         tools::all()
     }
 
     fn notes(&self) -> Object {
         object! {
-            "row_limits": "Write SELECT SKIP 10 TOP 25 …. FIRST n becomes TOP n. There is no LIMIT, OFFSET or FETCH.",
+            "row_limits": "Write SELECT SKIP 10 TOP 25 …. FIRST n becomes TOP n. There is no \
+                LIMIT, OFFSET or FETCH.",
             "parameters": "Write ? for each value, and give the values in params.",
-            "mqtt": "MQTT is not a connector service. Bind a topic to a table with configure_topic.",
+            "mqtt": "MQTT is not a connector service. Bind a topic to a table with \
+                configure_topic.",
             "connector_input_profiles": ["modbus"],
             "connector_output_profiles": ["modbus"],
         }
@@ -133,7 +136,11 @@ impl Worker for FairCom {
             "sql_execute" => sql::commit(job, &commit).await?,
             name => Action::named(name)?.commit(job, commit.max_risk).await?,
         };
-        result.extend(object! { "dry_run_applied": false, "confirm_write_required": true, "mutation_applied": true });
+        result.extend(object! {
+            "dry_run_applied": false,
+            "confirm_write_required": true,
+            "mutation_applied": true,
+        });
         Ok(job.finish(result))
     }
 
@@ -143,14 +150,6 @@ impl Worker for FairCom {
 }
 
 impl Job<'_> {
-    fn text(&self, argument: &str) -> Option<&str> {
-        self.call.arguments.get(argument)?.as_str()
-    }
-
-    fn number(&self, argument: &str) -> Option<usize> {
-        self.call.arguments.get(argument)?.as_u64().map(|number| number as usize)
-    }
-
     async fn read(&self, api: &str, action: &str, params: &Object) -> Result<Object, Error> {
         self.source.api.read(api, action, params, self.stop).await
     }
@@ -170,7 +169,12 @@ impl Job<'_> {
         match self.call.aliases_used.is_empty() {
             true => Object::new(),
             false => {
-                object! { "compatibility": { "tool_name": self.call.tool, "normalized_args": Value::from_iter(renamed) } }
+                object! {
+                    "compatibility": {
+                        "tool_name": self.call.tool,
+                        "normalized_args": Value::from_iter(renamed),
+                    },
+                }
             }
         }
     }

@@ -29,7 +29,7 @@ pub fn capped(mut envelope: Object, limit: usize, bounds: Bounds, next_step: &st
 
 async fn all_tables(job: Job<'_>) -> Result<Object, Error> {
     let mut params = object! { "maxRecords": MAX_RECORDS };
-    params.extend(job.text("database").map(|name| ("databaseName".to_owned(), json!(name))));
+    params.extend(job.call.text("database").map(|name| ("databaseName".to_owned(), json!(name))));
     job.read("db", "listTables", &job.in_database(params)).await
 }
 
@@ -39,7 +39,7 @@ fn name_of(table: &Value) -> Option<&str> {
 
 pub async fn list(job: Job<'_>) -> Result<Object, Error> {
     let mut envelope = all_tables(job).await?;
-    if let Some(pattern) = job.text("name_like") {
+    if let Some(pattern) = job.call.text("name_like") {
         let like = WildMatchPattern::<'%', '_'>::new_case_insensitive(pattern);
         let all = data(&envelope);
         let matched = Vec::from_iter(
@@ -48,8 +48,12 @@ pub async fn list(job: Job<'_>) -> Result<Object, Error> {
                 .cloned(),
         );
         let filter = json!({
-            "name_like": pattern, "applied": true, "source_count": all.len(), "matched_count": matched.len(),
-            "unknown_name_count": all.iter().filter(|table| name_of(table).is_none()).count(), "reason": null,
+            "name_like": pattern,
+            "applied": true,
+            "source_count": all.len(),
+            "matched_count": matched.len(),
+            "unknown_name_count": all.iter().filter(|table| name_of(table).is_none()).count(),
+            "reason": null,
         });
         envelope.extend(object! { "result": { "data": matched }, "filter": filter });
     }
@@ -70,7 +74,7 @@ pub async fn plain(job: Job<'_>, owner: Option<&str>, name: &str) -> Result<Opti
 }
 
 pub async fn describe(job: Job<'_>) -> Result<Object, Error> {
-    let name = job.text("table_name").unwrap_or_default();
+    let name = job.call.text("table_name").unwrap_or_default();
     let table = match plain(job, None, name).await {
         Ok(Some(table)) => Some(table),
         Err(error) if error.code != Code::UpstreamError => return Err(error),
@@ -95,25 +99,32 @@ pub async fn not_found(job: Job<'_>, name: &str) -> Error {
     let known = all_tables(job).await.ok();
     let names = known.iter().flat_map(data).filter_map(name_of);
     let hint = suggest::hint(name, names, "Call list_tables for the names.");
-    Error::new(Code::NotFound, format!("FairCom has no table {name}"), hint)
+    Error::not_found(format!("FairCom has no table {name}"), hint)
         .with("reason_code", "table_not_found")
 }
 
 pub async fn columns(job: Job<'_>) -> Result<Object, Error> {
     let columns = describe(job).await?["columns"].take();
     let count = columns.as_array().map_or(0, Vec::len);
-    Ok(object! { "table_name": job.text("table_name"), "columns": columns, "column_count": count })
+    Ok(object! {
+        "table_name": job.call.text("table_name"),
+        "columns": columns,
+        "column_count": count,
+    })
 }
 
 pub async fn indexes(job: Job<'_>) -> Result<Object, Error> {
     let table = describe(job).await?;
-    let mut params = object! { "tableName": job.text("table_name"), "maxRecords": MAX_RECORDS };
+    let mut params =
+        object! { "tableName": job.call.text("table_name"), "maxRecords": MAX_RECORDS };
     params.extend(
         table.into_iter().filter(|(key, _)| ["databaseName", "ownerName"].contains(&key.as_str())),
     );
     let listed = found(job.read("db", "listIndexes", &job.in_database(params)).await)?;
     let indexes = listed.as_ref().map(data).unwrap_or_default();
-    Ok(
-        object! { "table_name": job.text("table_name"), "indexes": indexes, "index_count": indexes.len() },
-    )
+    Ok(object! {
+        "table_name": job.call.text("table_name"),
+        "indexes": indexes,
+        "index_count": indexes.len(),
+    })
 }

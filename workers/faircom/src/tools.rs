@@ -38,10 +38,12 @@ fn sql() -> [Tool; 3] {
             )
     };
     let select = "SELECT TOP 25 * FROM assets WHERE site = ?";
-    let query = "Run one SELECT on FairCom. Use SKIP and TOP, not LIMIT or OFFSET. `truncated` says whether there are more rows.";
+    let query = "Run one SELECT on FairCom. Use SKIP and TOP, not LIMIT or OFFSET. `truncated` \
+        says whether there are more rows.";
     let page =
         "Read one page of a SELECT on FairCom. Pages are separate reads, so order by a unique key.";
-    let execute = "Change FairCom data or schema with one statement. A dry run gives the real row count, and says whether it was executed and rolled back.";
+    let execute = "Change FairCom data or schema with one statement. A dry run gives the real \
+        row count, and says whether it was executed and rolled back.";
     [
         tool("sql_query", Group::Query, Risk::Read, query, select),
         tool(

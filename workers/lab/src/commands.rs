@@ -1,6 +1,6 @@
 //! `fc_command` and its kin: a closed list of verbs, each with a closed form for its arguments.
 
-use bulkhead_ipc::{Code, Error, Object, Risk, object};
+use bulkhead_ipc::{Error, Object, Risk, object};
 
 use crate::farm::Place;
 use crate::runner::{Output, Program};
@@ -17,7 +17,7 @@ struct Command {
 
 fn checked(request: Request<'_>) -> Result<Command, Error> {
     let verb = request.text("command").unwrap_or_default();
-    let words = match (verb, &request.list("args")[..]) {
+    let words = match (verb, &request.call.texts("args").unwrap_or_default()[..]) {
         ("show", []) => Vec::new(),
         ("power", [action @ ("on" | "off" | "cycle" | "get")]) => vec![(*action).to_owned()],
         ("io", [action @ ("high" | "low" | "get"), name @ ..]) if name.len() < 2 => [action]
@@ -39,15 +39,12 @@ fn checked(request: Request<'_>) -> Result<Command, Error> {
         }
         _ => {
             let hint = format!(
-                "Use: show; power on|off|cycle|get; io high|low|get [NAME]; ssh COMMAND; scp FROM TO; rsync [{}] FROM TO. \
+                "Use: show; power on|off|cycle|get; io high|low|get [NAME]; ssh COMMAND; scp \
+                 FROM TO; rsync [{}] FROM TO. \
                  For the console, call console_open.",
                 RSYNC_OPTIONS.join(" ")
             );
-            return Err(Error::new(
-                Code::Denied,
-                "that command, or those arguments, are not allowed",
-                hint,
-            ));
+            return Err(Error::denied("that command, or those arguments, are not allowed", hint));
         }
     };
     Ok(Command {
@@ -74,9 +71,10 @@ pub fn show(request: Request<'_>) -> Result<Object, Error> {
         .map(String::from)
         .into_iter()
         .chain(checked(request)?.words);
-    Ok(
-        object! { "full_command": Program::new(words).quoted(), "message": "Nothing was run. fc_command runs it, as you." },
-    )
+    Ok(object! {
+        "full_command": Program::new(words).quoted(),
+        "message": "Nothing was run. fc_command runs it, as you.",
+    })
 }
 
 pub async fn run(request: Request<'_>, max_risk: Risk) -> Result<Object, Error> {
@@ -120,8 +118,12 @@ pub async fn run(request: Request<'_>, max_risk: Risk) -> Result<Object, Error> 
         .filter(|(first, _)| first.starts_with("Selected role "))
         .map_or(&*output.stdout, |(_, rest)| rest);
     let mut result = object! {
-        "operation": format!("fc-{}", words[0]), "exit_code": output.status, "output": last(said), "stderr": last(&output.stderr),
-        "truncated": said.len().max(output.stderr.len()) > request.room() / 2, "executed_by_agent": true,
+        "operation": format!("fc-{}", words[0]),
+        "exit_code": output.status,
+        "output": last(said),
+        "stderr": last(&output.stderr),
+        "truncated": said.len().max(output.stderr.len()) > request.room() / 2,
+        "executed_by_agent": true,
     };
     result.extend(uses_ssh.then(|| {
         ("work_folder".to_owned(), lab.settings.work_folder.join(user).display().to_string().into())
@@ -130,8 +132,7 @@ pub async fn run(request: Request<'_>, max_risk: Risk) -> Result<Object, Error> 
         0 => Ok(result),
         _ => Err(Error {
             details: Box::new(result),
-            ..Error::new(
-                Code::UpstreamError,
+            ..Error::upstream(
                 format!("{} failed: {}", words[0], output.last_words()),
                 "Read details.output and details.stderr.",
             )
@@ -169,7 +170,8 @@ pub async fn set_comment(request: Request<'_>) -> Result<Object, Error> {
         .await?
         .ok_or_else(|| unset("farm for this board"))?;
     place.labgrid(&["set-comment", "--", comment]).await?;
-    Ok(
-        object! { "operation": if comment.is_empty() { "unset_comment" } else { "set_comment" }, "comment": comment },
-    )
+    Ok(object! {
+        "operation": if comment.is_empty() { "unset_comment" } else { "set_comment" },
+        "comment": comment,
+    })
 }

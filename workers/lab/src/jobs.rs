@@ -68,8 +68,7 @@ impl Job {
         let record = self.record.borrow();
         let saved = store::save(&self.folder.join(format!("{}.json", record.job_id)), &*record);
         saved.map_err(|cause| {
-            Error::new(
-                Code::Unavailable,
+            Error::unavailable(
                 format!("cannot save the job's record: {cause}"),
                 "Tell the administrator.",
             )
@@ -133,8 +132,7 @@ impl Jobs {
         let job_id = format!("{board}-{}", started.strftime("%Y%m%d-%H%M%S-%6f"));
         let script_path = self.folder.join(format!("{job_id}.sh"));
         fs::write(&script_path, script).map_err(|cause| {
-            Error::new(
-                Code::Unavailable,
+            Error::unavailable(
                 format!("cannot save the script: {cause}"),
                 "Tell the administrator.",
             )
@@ -196,11 +194,7 @@ impl Jobs {
         let record = record.filter(|record| record.caller == request.caller());
         Ok((
             record.ok_or_else(|| {
-                Error::new(
-                    Code::NotFound,
-                    "you have no such job",
-                    "Use the job_id that the deploy returned.",
-                )
+                Error::not_found("you have no such job", "Use the job_id that the deploy returned.")
             })?,
             running,
         ))
@@ -221,7 +215,7 @@ pub async fn status(request: Request<'_>, stop: &Stop) -> Result<Object, Error> 
     let Some(mut latest) = running.map(|job| job.record.subscribe()) else {
         return Ok(shown(&record));
     };
-    let wait = Duration::from_secs(request.number("wait_seconds").unwrap_or(0))
+    let wait = Duration::from_secs(request.call.number("wait_seconds").unwrap_or(0))
         .min(stop.remaining().mul_f32(0.9));
     let ended = latest.wait_for(|Record { state, steps, steps_done, .. }| {
         stop.report(Progress {
@@ -236,7 +230,7 @@ pub async fn status(request: Request<'_>, stop: &Stop) -> Result<Object, Error> 
 }
 
 pub fn log(request: Request<'_>) -> Result<Object, Error> {
-    let (jobs, offset) = (&request.lab.jobs, request.number("offset").unwrap_or(0));
+    let (jobs, offset) = (&request.lab.jobs, request.call.number("offset").unwrap_or(0));
     let (record, _) = jobs.find(request)?;
     let mut bytes = Vec::new();
     if let Ok(mut log) = File::open(jobs.folder.join(format!("{}.log", record.job_id))) {
@@ -244,9 +238,12 @@ pub fn log(request: Request<'_>) -> Result<Object, Error> {
             .and_then(|_| log.take(request.room() as u64).read_to_end(&mut bytes))
             .map_err(Error::internal)?;
     }
-    Ok(
-        object! { "state": record.state, "truncated": bytes.len() == request.room(), "next_offset": offset + bytes.len() as u64, "text": String::from_utf8_lossy(&bytes) },
-    )
+    Ok(object! {
+        "state": record.state,
+        "truncated": bytes.len() == request.room(),
+        "next_offset": offset + bytes.len() as u64,
+        "text": String::from_utf8_lossy(&bytes),
+    })
 }
 
 pub async fn cancel(request: Request<'_>) -> Result<Object, Error> {

@@ -8,13 +8,13 @@
 
 mod commands;
 mod console;
-mod console_tools;
 mod deploy;
 mod farm;
 mod jobs;
 mod locks;
 mod names;
 mod queries;
+mod request;
 mod runner;
 mod service;
 mod settings;
@@ -24,14 +24,12 @@ mod tools;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{
-    Bounds, Call, Channel, Commit, Error, Object, Preview, Rejection, Setup, Tool, object,
-};
+use bulkhead_ipc::{Bounds, Call, Channel, Commit, Error, Preview, Rejection, Setup, Tool};
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker};
 use nix::unistd::User;
-use serde_json::Value;
 
+use crate::request::Request;
 use crate::runner::Runner;
 use crate::settings::Settings;
 
@@ -43,7 +41,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-struct Lab {
+pub struct Lab {
     settings: Settings,
     bounds: Bounds,
     /// Runs the farm's clients, ssh, downloads and the site's programs, under a uid of its own.
@@ -53,13 +51,6 @@ struct Lab {
     locks: locks::Locks,
     consoles: console::Consoles,
     jobs: jobs::Jobs,
-}
-
-/// One call.
-#[derive(Clone, Copy)]
-struct Request<'a> {
-    lab: &'a Lab,
-    call: &'a Call,
 }
 
 impl Lab {
@@ -89,6 +80,9 @@ impl Lab {
 }
 
 impl Worker for Lab {
+    /// Its records are synced to the disk that images are being copied to.
+    const LONGEST_STALL_SECONDS: u8 = 30;
+
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         Self::open(Rejection::parse(&setup.settings)?, setup, None)
     }
@@ -123,8 +117,8 @@ impl Worker for Lab {
         let request = Request::of(self, &call)?;
         let result = async {
             match call.tool.as_str() {
-                "console_read" => console_tools::read(request),
-                "console_expect" => console_tools::expect(request, &stop).await,
+                "console_read" => console::tools::read(request),
+                "console_expect" => console::tools::expect(request, &stop).await,
                 "job_status" => jobs::status(request, &stop).await,
                 "job_log" => jobs::log(request),
                 "get_fc_command" => commands::show(request),
@@ -147,9 +141,9 @@ impl Worker for Lab {
                 "set_comment" => commands::set_comment(request).await,
                 "fc_command" => commands::run(request, commit.max_risk).await,
                 "boot_mode_switch" => deploy::switch_boot_mode(request).await,
-                "console_open" => console_tools::open(request).await,
-                "console_send" => console_tools::send(request).await,
-                "console_close" => console_tools::close(request),
+                "console_open" => console::tools::open(request).await,
+                "console_send" => console::tools::send(request).await,
+                "console_close" => console::tools::close(request),
                 "job_cancel" => jobs::cancel(request).await,
                 _ => deploy::begin(self, request, commit.fingerprint.as_deref()).await,
             }
@@ -171,78 +165,5 @@ impl Worker for Lab {
             request.text("resource_id").unwrap_or("-")
         );
         Ok(request.finish(result?))
-    }
-}
-
-impl<'a> Request<'a> {
-    fn of(lab: &'a Lab, call: &'a Call) -> Result<Self, Error> {
-        let request = Self { lab, call };
-        names::caller(&call.caller)?;
-        for (key, configured) in [
-            ("fc_server", &lab.settings.fc_server),
-            ("lg_coordinator", &lab.settings.lg_coordinator),
-        ] {
-            if request.text(key).is_some_and(|given| Some(given) != configured.as_deref()) {
-                let message = format!("{key} comes from the configuration alone");
-                return Err(Error::new(bulkhead_ipc::Code::Denied, message, "Leave it out."));
-            }
-        }
-        Ok(request)
-    }
-
-    fn caller(&self) -> &'a str {
-        &self.call.caller
-    }
-
-    /// An empty string counts as not given, as it does in fc-mcp.
-    fn text(&self, key: &str) -> Option<&'a str> {
-        self.call.arguments.get(key)?.as_str().filter(|text| !text.is_empty())
-    }
-
-    fn number(&self, key: &str) -> Option<u64> {
-        self.call.arguments.get(key)?.as_u64()
-    }
-
-    fn flag(&self, key: &str) -> Option<bool> {
-        self.call.arguments.get(key)?.as_bool()
-    }
-
-    fn list(&self, key: &str) -> Vec<&'a str> {
-        self.call
-            .arguments
-            .get(key)
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .collect()
-    }
-
-    fn board(&self) -> Result<&'a str, Error> {
-        names::word("resource_id", self.text("resource_id").unwrap_or_default())
-    }
-
-    /// The board, if the caller holds it. Its lease is renewed.
-    fn held_board(&self) -> Result<&'a str, Error> {
-        let board = self.board()?;
-        self.lab.locks.renew(board, self.caller(), self.lab.settings.lease()).map(|()| board)
-    }
-
-    /// The same, and no job is using it.
-    fn free_board(&self) -> Result<&'a str, Error> {
-        let board = self.held_board()?;
-        self.lab.jobs.refuse_if_running(board).map(|()| board)
-    }
-
-    /// How much text from a board or a program fits in a result, even if all of it needs escaping.
-    fn room(&self) -> usize {
-        self.lab.bounds.max_result_bytes / 8
-    }
-
-    fn finish(&self, fields: Object) -> String {
-        let mode = if self.lab.settings.etcd.is_some() { "cluster" } else { "single" };
-        let mut result = object! { "success": true, "operation": self.call.tool, "resource_id": self.text("resource_id"), "mode": mode };
-        result.extend(fields);
-        Value::Object(result).to_string()
     }
 }

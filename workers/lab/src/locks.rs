@@ -80,8 +80,7 @@ impl Locks {
             None => state.leases.remove(board),
         };
         store::save(&self.file, &*state).map_err(|cause| {
-            Error::new(
-                Code::Unavailable,
+            Error::unavailable(
                 format!("cannot save the leases: {cause}"),
                 "Tell the administrator.",
             )
@@ -110,11 +109,7 @@ impl Locks {
                 Ok(())
             }
             Some(_) => self.grant(board, caller, length),
-            None => Err(Error::new(
-                Code::Denied,
-                format!("you do not hold {board}"),
-                "Call lock first.",
-            )),
+            None => Err(Error::denied(format!("you do not hold {board}"), "Call lock first.")),
         }
     }
 
@@ -160,9 +155,10 @@ pub async fn lock(lab: &Arc<Lab>, request: Request<'_>, stop: &Stop) -> Result<O
     }
     lab.locks.grant(board, caller, length)?;
     drop(changing);
-    Ok(
-        object! { "message": format!("acquired place {board}"), "lease_expires": lab.locks.holder(board).map(|lease| lease.expires) },
-    )
+    Ok(object! {
+        "message": format!("acquired place {board}"),
+        "lease_expires": lab.locks.holder(board).map(|lease| lease.expires),
+    })
 }
 
 async fn acquire(place: &Place<'_>) -> Result<(), Error> {
@@ -187,8 +183,7 @@ async fn acquire(place: &Place<'_>) -> Result<(), Error> {
     match place.show().await?.owner() {
         Some(owner) if owner == place.owner_name() => Ok(()),
         Some(owner) if is_taken(owner) => Err(held_by(place.board, owner, Code::Conflict)),
-        _ => Err(Error::new(
-            Code::UpstreamError,
+        _ => Err(Error::upstream(
             format!("the farm did not grant the lock: {said}"),
             "Try again in a minute.",
         )),
@@ -213,11 +208,7 @@ async fn release(lab: &Lab, board: &str, caller: &str) -> Result<(), Error> {
         if place.show().await?.owner() == Some(&place.owner_name()) {
             place.labgrid(&["unlock"]).await?;
             if place.confirm().await.is_ok() {
-                return Err(Error::new(
-                    Code::UpstreamError,
-                    "the farm still shows the lock",
-                    "Try again.",
-                ));
+                return Err(Error::upstream("the farm still shows the lock", "Try again."));
             }
         }
     }

@@ -51,7 +51,7 @@ pub async fn answer(request: Request<'_>) -> Result<Object, Error> {
 }
 
 async fn status(request: Request<'_>) -> Result<Object, Error> {
-    let mut query = format!("verbose={}", request.number("verbose").unwrap_or(0).min(3));
+    let mut query = format!("verbose={}", request.call.number("verbose").unwrap_or(0).min(3));
     for (argument, key) in [
         ("farm_type", "farmtype"),
         ("device_type", "devicetype"),
@@ -80,7 +80,7 @@ async fn status(request: Request<'_>) -> Result<Object, Error> {
         )
         .join("  ")
     };
-    result.extend(match request.flag("format_json") {
+    result.extend(match request.call.flag("format_json") {
         Some(false) => object! { "message": Vec::from_iter(shown.iter().map(line)).join("\n") },
         _ => object! { "resources": shown },
     });
@@ -95,9 +95,13 @@ pub async fn features(lab: &Lab, name: &str) -> Result<Object, Error> {
         one => vec![one.clone()],
     };
     let has = |mode| modes.contains(&json!(mode));
-    Ok(
-        object! { "supported_modes": modes, "has_predeploy": has("predeploy"), "has_uuu": has("uuu"), "label": board["label"], "full_resource_info": board },
-    )
+    Ok(object! {
+        "supported_modes": modes,
+        "has_predeploy": has("predeploy"),
+        "has_uuu": has("uuu"),
+        "label": board["label"],
+        "full_resource_info": board,
+    })
 }
 
 async fn console_names(request: Request<'_>) -> Result<Object, Error> {
@@ -107,12 +111,21 @@ async fn console_names(request: Request<'_>) -> Result<Object, Error> {
         Vec::from_iter(tty.map(|tty| json!({ "name": "tty", "type": "tty", "full_path": tty })));
     if let Some(place) = Place::find(request.lab, board, request.caller()).await? {
         let ports = place.show().await?.serial_ports();
-        details.extend(ports.iter().map(|port| json!({ "name": port.name, "type": "NetworkSerialPort", "full_path": port.path })));
+        details.extend(ports.iter().map(|port| {
+            json!({
+                "name": port.name,
+                "type": "NetworkSerialPort",
+                "full_path": port.path,
+            })
+        }));
     }
     let names = Vec::from_iter(details.iter().map(|console| &console["name"]));
-    Ok(
-        object! { "console_names": names, "console_count": names.len(), "available_consoles": names, "console_details": details },
-    )
+    Ok(object! {
+        "console_names": names,
+        "console_count": names.len(),
+        "available_consoles": names,
+        "console_details": details,
+    })
 }
 
 /// From the board's table, or from the file that fc-mcp reads.
@@ -141,7 +154,11 @@ async fn predeployed_boards(lab: &Lab) -> Result<Object, Error> {
         links.map(|link| json!({ "board_name": &link[2], "config_file": &link[1] })),
     );
     let names = Vec::from_iter(boards.iter().map(|board| &board["board_name"]));
-    Ok(
-        object! { "server_url": url, "total_boards": boards.len(), "board_names_only": names, "available_boards": boards, "retrieved_at": jiff::Timestamp::now() },
-    )
+    Ok(object! {
+        "server_url": url,
+        "total_boards": boards.len(),
+        "board_names_only": names,
+        "available_boards": boards,
+        "retrieved_at": jiff::Timestamp::now(),
+    })
 }

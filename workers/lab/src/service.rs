@@ -71,7 +71,11 @@ fn open(file: &Path) -> Result<(Lab, Service, User), Box<dyn Error>> {
     };
     let (client, helper) = (user(&service.client_user)?, user(&service.helper_user)?);
     if helper.uid.is_root() || helper.uid == client.uid {
-        return Err("helper_user must be neither root nor client_user, because it runs what could reach this socket".into());
+        return Err(
+            "helper_user must be neither root nor client_user, because it runs what could \
+            reach this socket"
+                .into(),
+        );
     }
     let setup = Setup {
         settings: Object::new(),

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error, Rejection};
+use bulkhead_ipc::{Error, Rejection};
 use bulkhead_sandbox::Programs;
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
@@ -177,8 +177,7 @@ impl Settings {
 
     pub fn program(&self, name: &str) -> Result<PathBuf, Error> {
         Programs::find(name, Path::new("/"), self.search_path()).ok_or_else(|| {
-            Error::new(
-                Code::Unavailable,
+            Error::unavailable(
                 format!("the program {name} is not installed"),
                 "Have the administrator install it, or add its folder to search_path.",
             )
@@ -196,37 +195,26 @@ impl Board {
             })
         };
         let sizes = [self.chunk_bytes, self.uboot_offset.unwrap_or(0), self.rootfs_offset];
-        match () {
-            () if name == "default"
-                && (self.bench
-                    || self.tty.is_some()
-                    || self.bcu_id.is_some()
-                    || !self.usb_paths.is_empty()) =>
-            {
-                Err(Rejection::new(
-                    "",
-                    "bench, tty, bcu_id and usb_paths belong to one board; give it a table",
-                ))
-            }
-            () if !self.usb_paths.iter().all(is_usb_path) => Err(Rejection::new(
-                "usb_paths",
-                "write each as `uuu -lsusb` prints it, such as 1:12",
-            )),
-            () if self.bcu_board.is_some() && self.bcu_id.is_none() => {
-                Err(Rejection::new("bcu_board", "set bcu_id too, or bcu may take another board"))
-            }
-            () if self.chunk_bytes == 0 || sizes.iter().any(|size| size % BLOCK_BYTES != 0) => {
-                Err(Rejection::new("", "chunk_bytes and the offsets are multiples of 512 bytes"))
-            }
-            () => Ok(()),
-        }
+        let is_particular =
+            self.bench || self.tty.is_some() || self.bcu_id.is_some() || !self.usb_paths.is_empty();
+        let (key, fault) = if name == "default" && is_particular {
+            ("", "bench, tty, bcu_id and usb_paths belong to one board; give it a table")
+        } else if !self.usb_paths.iter().all(is_usb_path) {
+            ("usb_paths", "write each as `uuu -lsusb` prints it, such as 1:12")
+        } else if self.bcu_board.is_some() && self.bcu_id.is_none() {
+            ("bcu_board", "set bcu_id too, or bcu may take another board")
+        } else if self.chunk_bytes == 0 || sizes.iter().any(|size| size % BLOCK_BYTES != 0) {
+            ("", "chunk_bytes and the offsets are multiples of 512 bytes")
+        } else {
+            return Ok(());
+        };
+        Err(Rejection::new(key, fault))
     }
 }
 
 /// For a feature that the site has not set up.
 pub fn unset(key: &str) -> Error {
-    Error::new(
-        Code::Denied,
+    Error::denied(
         format!("this lab's configuration has no {key}"),
         "Use another method, or ask the administrator to set it.",
     )

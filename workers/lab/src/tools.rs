@@ -52,69 +52,136 @@ fn deploy(name: &str, about: &str) -> Tool {
 }
 
 pub fn all() -> Vec<Tool> {
-    let text = Argument::string;
-    let metadata = |tool| Tool { group: Group::Metadata, ..tool };
-    let command = |tool: Tool| {
-        tool.required(text("command", "show, power, io, ssh, scp or rsync.").example("power"))
-            .optional(
-                Argument::strings(
-                    "args",
-                    "Its arguments. A path on the board starts with a colon.",
-                )
-                .example(["on"]),
-            )
-    };
-    let console = |name, risk, about| {
-        tool(name, risk, about)
-            .required(board())
-            .optional(text("console", "A name from get_console_names; the first unless given."))
-    };
-    let offset = || {
-        Argument::integer(
-            "offset",
-            "Where to start: 0, or an earlier result's offset or next_offset.",
-        )
-        .with("minimum", 0)
-    };
-    let seconds = |name, about| Argument::integer(name, about).with("minimum", 0);
-    let job =
-        |name, risk, about| tool(name, risk, about).required(text("job_id", "From the deploy."));
-    let target = || text("boot_target", "sd or emmc.");
+    let metadata = about_the_farm().into_iter().map(|tool| Tool { group: Group::Metadata, ..tool });
+    metadata.chain(for_a_board()).chain(consoles()).chain(deploys()).chain(jobs()).collect()
+}
+
+fn with_command(tool: Tool) -> Tool {
+    let command = Argument::string("command", "show, power, io, ssh, scp or rsync.");
+    let args = Argument::strings("args", "Its arguments. A path on the board starts with a colon.");
+    tool.required(command.example("power")).optional(args.example(["on"]))
+}
+
+fn offset() -> Argument {
+    let about = "Where to start: 0, or an earlier result's offset or next_offset.";
+    Argument::integer("offset", about).with("minimum", 0)
+}
+
+fn seconds(name: &str, about: &str) -> Argument {
+    Argument::integer(name, about).with("minimum", 0)
+}
+
+fn boot_target() -> Argument {
+    Argument::string("boot_target", "sd or emmc.")
+}
+
+fn about_the_farm() -> Vec<Tool> {
+    let read = |name, about| tool(name, Risk::Read, about);
+    let of_board = |name, about| on_board(name, Risk::Read, about);
+    let recommend =
+        of_board("recommend_deploy_method", "Start here for any deploy: it names the next call.");
+    let command = of_board("get_fc_command", "Show the command line that fc_command would run.");
     vec![
-        metadata(of_farm(tool("status", Risk::Read, "List the boards, and whether each is idle.")))
-            .optional(board()).optional(text("farm_type", "Only this farm.")).optional(text("device_type", "Only this type."))
-            .optional(text("peripheral_info", "Only boards with this peripheral.")).optional(Argument::boolean("format_json", "false gives text.")),
-        metadata(of_farm(tool("cluster_info", Risk::Read, "Show the farm's instances.")).optional(board())),
-        metadata(of_farm(tool("all_locks", Risk::Read, "Show who holds which board."))),
-        metadata(on_board("advanced_features", Risk::Read, "Show which deploy methods a board supports.")),
-        metadata(on_board("get_console_names", Risk::Read, "List a locked board's consoles.")),
-        metadata(tool("get_board_server_ip", Risk::Read, "Show the address of a board's TFTP and NFS server.").required(board())),
-        metadata(tool("list_available_boards", Risk::Read, "List the board types that have predeployed builds.")),
-        metadata(command(on_board("get_fc_command", Risk::Read, "Show the command line that fc_command would run."))),
-        metadata(with_images(with_build(on_board("recommend_deploy_method", Risk::Read, "Start here for any deploy: it names the next call."), "release_build_plan"), &ROLES))
-            .optional(Argument::boolean("has_predeploy", "Looked up unless given.")).optional(Argument::boolean("has_uuu", "Looked up unless given.")).optional(target()),
-        on_board("lock", Risk::Act, "Take a board. The lock is renewed by use, and released if it is left unused."),
-        on_board("unlock", Risk::Act, "Release your board."),
-        on_board("set_comment", Risk::Act, "Set or clear the comment on your board.").optional(text("comment", "One line.")),
-        command(on_board("fc_command", Risk::Act, "Switch your board's power, or reach it by ssh, scp or rsync.")),
-        on_board("boot_mode_switch", Risk::Act, "Set what your board boots from.").required(text("boot_mode", "Such as usb, sd or emmc.").example("sd")),
-        console("console_open", Risk::Act, "Start capturing your board's console. Do this before you power it on."),
-        Tool { is_unconfirmed: true, ..console("console_send", Risk::Dangerous, "Type on the console. Its offset is where the answer starts.") }
-            .required(text("text", "What to type.").example("version")).optional(Argument::boolean("newline", "false leaves out the Enter.")),
-        console("console_read", Risk::Read, "Read console output by offset. Nothing is consumed; gap_bytes counts what was too old to keep.").optional(offset()),
+        of_farm(read("status", "List the boards, and whether each is idle."))
+            .optional(board())
+            .optional(Argument::string("farm_type", "Only this farm."))
+            .optional(Argument::string("device_type", "Only this type."))
+            .optional(Argument::string("peripheral_info", "Only boards with this peripheral."))
+            .optional(Argument::boolean("format_json", "false gives text.")),
+        of_farm(read("cluster_info", "Show the farm's instances.")).optional(board()),
+        of_farm(read("all_locks", "Show who holds which board.")),
+        of_board("advanced_features", "Show which deploy methods a board supports."),
+        of_board("get_console_names", "List a locked board's consoles."),
+        read("get_board_server_ip", "Show the address of a board's TFTP and NFS server.")
+            .required(board()),
+        read("list_available_boards", "List the board types that have predeployed builds."),
+        with_command(command),
+        with_images(with_build(recommend, "release_build_plan"), &ROLES)
+            .optional(Argument::boolean("has_predeploy", "Looked up unless given."))
+            .optional(Argument::boolean("has_uuu", "Looked up unless given."))
+            .optional(boot_target()),
+    ]
+}
+
+fn for_a_board() -> Vec<Tool> {
+    let act = |name, about| on_board(name, Risk::Act, about);
+    let command = act("fc_command", "Switch your board's power, or reach it by ssh, scp or rsync.");
+    vec![
+        act("lock", "Take a board. The lock is renewed by use, and released if it is left unused."),
+        act("unlock", "Release your board."),
+        act("set_comment", "Set or clear the comment on your board.")
+            .optional(Argument::string("comment", "One line.")),
+        with_command(command),
+        act("boot_mode_switch", "Set what your board boots from.")
+            .required(Argument::string("boot_mode", "Such as usb, sd or emmc.").example("sd")),
+    ]
+}
+
+fn consoles() -> Vec<Tool> {
+    let which =
+        Argument::string("console", "A name from get_console_names; the first unless given.");
+    let console =
+        |name, risk, about| tool(name, risk, about).required(board()).optional(which.clone());
+    let open = "Start capturing your board's console. Do this before you power it on.";
+    let send = "Type on the console. Its offset is where the answer starts.";
+    let read = "Read console output by offset. Nothing is consumed; gap_bytes counts what was too \
+        old to keep.";
+    vec![
+        console("console_open", Risk::Act, open),
+        Tool { is_unconfirmed: true, ..console("console_send", Risk::Dangerous, send) }
+            .required(Argument::string("text", "What to type.").example("version"))
+            .optional(Argument::boolean("newline", "false leaves out the Enter.")),
+        console("console_read", Risk::Read, read).optional(offset()),
         console("console_expect", Risk::Read, "Wait for console output that matches a pattern.")
-            .required(Argument::strings("patterns", "Regular expressions.").example(["login:"])).optional(offset()).optional(seconds("timeout_seconds", "10 unless given.")),
+            .required(Argument::strings("patterns", "Regular expressions.").example(["login:"]))
+            .optional(offset())
+            .optional(seconds("timeout_seconds", "10 unless given.")),
         tool("console_close", Risk::Act, "Stop capturing your board's consoles.").required(board()),
-        with_build(deploy("flash_usb_boot_nexus", "Boot a Nexus build over USB, with its root on NFS."), "release_build_plan"),
-        with_images(deploy("flash_usb_boot_uri", "Boot the given U-Boot, kernel and dtb over USB, with the root on NFS."), &ROLES),
-        with_images(deploy("flash_non_usb_boot_uri", "Write a boot loader, a disk image or both to the board's storage."), &["uboot", "rootfs"]).optional(target()),
-        with_build(deploy("get_uboot_config_nexus", "Deploy a build with the site's predeploy program."), "build"),
-        with_images(deploy("get_uboot_config_uri", "Through U-Boot, write a boot loader, and save settings for a network boot."), &ROLES)
-            .required(text("board_server_ip", "From get_board_server_ip.").example("192.0.2.1")),
-        with_images(with_build(deploy("flash_livedeploy", "Through U-Boot, boot a build or the given images over TFTP and NFS."), "release_build_plan"), &ROLES)
+    ]
+}
+
+fn deploys() -> Vec<Tool> {
+    let usb_build =
+        deploy("flash_usb_boot_nexus", "Boot a Nexus build over USB, with its root on NFS.");
+    let usb_images = deploy(
+        "flash_usb_boot_uri",
+        "Boot the given U-Boot, kernel and dtb over USB, with the root on NFS.",
+    );
+    let storage = deploy(
+        "flash_non_usb_boot_uri",
+        "Write a boot loader, a disk image or both to the board's storage.",
+    );
+    let predeploy =
+        deploy("get_uboot_config_nexus", "Deploy a build with the site's predeploy program.");
+    let saved = deploy(
+        "get_uboot_config_uri",
+        "Through U-Boot, write a boot loader, and save settings for a network boot.",
+    );
+    let live = deploy(
+        "flash_livedeploy",
+        "Through U-Boot, boot a build or the given images over TFTP and NFS.",
+    );
+    let server = Argument::string("board_server_ip", "From get_board_server_ip.");
+    vec![
+        with_build(usb_build, "release_build_plan"),
+        with_images(usb_images, &ROLES),
+        with_images(storage, &["uboot", "rootfs"]).optional(boot_target()),
+        with_build(predeploy, "build"),
+        with_images(saved, &ROLES).required(server.example("192.0.2.1")),
+        with_images(with_build(live, "release_build_plan"), &ROLES)
             .optional(Argument::boolean("update_uboot", "Write the boot loader first.")),
-        job("job_status", Risk::Read, "Show a job's state, or wait for its end.").optional(seconds("wait_seconds", "How long to wait.")),
+    ]
+}
+
+fn jobs() -> Vec<Tool> {
+    let job = |name, risk, about| {
+        tool(name, risk, about).required(Argument::string("job_id", "From the deploy."))
+    };
+    let cancel = "Stop a job. Its `storage` says whether the board's was left partly written.";
+    vec![
+        job("job_status", Risk::Read, "Show a job's state, or wait for its end.")
+            .optional(seconds("wait_seconds", "How long to wait.")),
         job("job_log", Risk::Read, "Read a job's log.").optional(offset()),
-        job("job_cancel", Risk::Act, "Stop a job. Its `storage` says whether the board's was left partly written."),
+        job("job_cancel", Risk::Act, cancel),
     ]
 }

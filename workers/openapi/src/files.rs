@@ -25,7 +25,8 @@ fn from_yaml(text: &str) -> Result<Value, Box<dyn Error>> {
     Ok(serde_json::to_value(tree)?)
 }
 
-pub fn bundle(path: &Path) -> Result<Value, Box<dyn Error>> {
+/// Returns also the files that it is made of.
+pub fn bundle(path: &Path) -> Result<(Value, Vec<PathBuf>), Box<dyn Error>> {
     let (mut files, mut trees) = (vec![path.canonicalize()?], Vec::new());
     while let Some(file) = files.get(trees.len()).cloned() {
         let mut tree = match parse(&std::fs::read(&file)?) {
@@ -41,7 +42,9 @@ pub fn bundle(path: &Path) -> Result<Value, Box<dyn Error>> {
     if let Some(root) = root.as_object_mut() {
         root.insert(FILES.to_owned(), trees.into());
     }
-    Ok(root)
+    // By its own name, which may be a link that is later moved.
+    files[0] = path.to_owned();
+    Ok((root, files))
 }
 
 /// Points references into the bundle. One that leads elsewhere is left, to fail where it is used.

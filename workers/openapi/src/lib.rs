@@ -6,8 +6,9 @@ mod files;
 mod operation;
 mod schema;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use bulkhead_ipc::json::{entries, text};
 pub use operation::{Body, Operation, Parameter};
 use serde_json::Value;
 
@@ -17,6 +18,7 @@ const LONGEST_CHAIN: usize = 32;
 #[derive(Default)]
 pub struct Document {
     pub root: Value,
+    pub files: Vec<PathBuf>,
     pub operations: Vec<Operation>,
     pub webhooks: Vec<Operation>,
     /// Each operation that was left out, and why.
@@ -26,7 +28,9 @@ pub struct Document {
 impl Document {
     /// With the files in its folder that it refers to.
     pub fn load(path: &Path) -> Result<Self, String> {
-        Self::new(files::bundle(path).map_err(|why| format!("{}: {why}", path.display()))?)
+        let (root, files) =
+            files::bundle(path).map_err(|why| format!("{}: {why}", path.display()))?;
+        Ok(Self { files, ..Self::new(root)? })
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
@@ -104,16 +108,4 @@ impl Document {
         };
         self.root["components"].get(kind).unwrap_or(&self.root[in_swagger])
     }
-}
-
-pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
-}
-
-pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

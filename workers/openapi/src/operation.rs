@@ -1,8 +1,9 @@
 //! An operation, with Swagger's forms turned into OpenAPI 3's.
 
+use bulkhead_ipc::json::{entries, items, text};
 use serde_json::{Value, json};
 
-use crate::{Document, entries, items, text};
+use crate::Document;
 
 const PLACES: [&str; 6] = ["path", "query", "header", "cookie", "body", "formData"];
 
@@ -166,7 +167,12 @@ impl Body {
         let (media_type, media) =
             entries(&request["content"]).min_by_key(|(media_type, _)| rank(media_type))?;
         let field = |(name, encoding): (&String, &Value)| {
-            let given = json!({ "name": name, "in": "query", "style": encoding["style"], "explode": encoding["explode"] });
+            let given = json!({
+                "name": name,
+                "in": "query",
+                "style": encoding["style"],
+                "explode": encoding["explode"],
+            });
             Parameter::new(&given, false).ok()
         };
         Some(Self {
@@ -197,10 +203,12 @@ impl Body {
         }
         let is_multipart = fields.iter().any(|field| field.schema["type"] == "file")
             || types().any(|media_type| media_type.starts_with("multipart/"));
+        let properties = fields.iter().map(|field| (&field.name, field.schema.clone()));
+        let needed = fields.iter().filter(|field| field.required).map(|field| field.name.as_str());
         let schema = json!({
             "type": "object",
-            "properties": Value::from_iter(fields.iter().map(|field| (field.name.clone(), field.schema.clone()))),
-            "required": Value::from_iter(fields.iter().filter(|field| field.required).map(|field| field.name.clone())),
+            "properties": Value::from_iter(properties),
+            "required": Value::from_iter(needed),
         });
         let media_type =
             if is_multipart { "multipart/form-data" } else { "application/x-www-form-urlencoded" };

@@ -1,8 +1,9 @@
 //! Schemas with no references and only common keywords, so that every client takes them.
 
+use bulkhead_ipc::json::{entries, items, text};
 use serde_json::{Map, Value, json};
 
-use crate::{Document, entries, items, text};
+use crate::Document;
 
 const KEPT: &[&str] = &[
     "enum",
@@ -51,9 +52,10 @@ impl<'a> Inliner<'a> {
             || schema["format"] == "binary"
             || schema["contentMediaType"] == "application/octet-stream"
         {
-            return Some(
-                json!({ "type": "object", "description": "A file: filename, text or base64, and perhaps content_type." }),
-            );
+            return Some(json!({
+                "type": "object",
+                "description": "A file: filename, text or base64, and perhaps content_type.",
+            }));
         }
         let is_open = self.open.iter().any(|open| std::ptr::eq(*open, schema));
         let mut out: Map<_, _> = entries(schema)

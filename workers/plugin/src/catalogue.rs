@@ -1,6 +1,7 @@
-//! What the plugin offers, at the risk that the administrator gives it and not the one that it claims.
+//! What the plugin offers, at the risk that the administrator gives it and not the one that it
+//! claims.
 
-use bulkhead_ipc::{Argument, Call, Code, Error, Form, Group, Risk, Tool};
+use bulkhead_ipc::{Argument, Call, Error, Form, Group, Risk, Tool};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientRequest, GetPromptRequest,
     GetPromptRequestParams, ReadResourceRequest, ReadResourceRequestParams,
@@ -47,8 +48,7 @@ impl Trust {
             return Ok(());
         }
         let hint = format!("Review them, and then set tools_digest = \"{digest}\".");
-        Err(Error::new(
-            Code::Unavailable,
+        Err(Error::unavailable(
             "the plugin's tools are not the pinned ones, and are withheld",
             hint,
         ))
@@ -156,8 +156,7 @@ impl Catalogue {
     pub fn request(&self, call: Call) -> Result<ClientRequest, Error> {
         let (tool, name) =
             self.offered.iter().find(|(tool, _)| tool.name == call.tool).ok_or_else(|| {
-                Error::new(
-                    Code::NotFound,
+                Error::not_found(
                     format!("the plugin no longer offers {}", call.tool),
                     "List the tools again.",
                 )

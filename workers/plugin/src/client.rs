@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Code, Error, Progress};
-use bulkhead_worker::Stop;
+use bulkhead_ipc::{Error, Progress};
+use bulkhead_worker::{Stop, fields, lengthy, object_of, sifted};
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -17,12 +17,13 @@ use rmcp::service::{
     serve_client_with_lifecycle,
 };
 use rmcp::{ClientHandler, RoleClient, ServiceError};
+use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, FramedWrite};
 use tokio_util::sync::CancellationToken;
 
-/// Beyond the cap on results, for lists of tools, and so that a result that is a little too long does
-/// not cost the plugin its life.
+/// Beyond the cap on results, for lists of tools, and so that a result that is a little too long
+/// does not cost the plugin its life.
 const SPARE_LINE_BYTES: usize = 16 << 20;
 
 pub struct Client {
@@ -62,10 +63,24 @@ impl ClientHandler for Listener {
     }
 }
 
+/// `None` for anything else: many servers print banners and logs here.
+fn message_in(line: &[u8], secrets: &[String]) -> Option<ServerJsonRpcMessage> {
+    if secrets.is_empty() {
+        return serde_json::from_slice(line).ok();
+    }
+    let json = serde_json::from_slice::<&RawValue>(line).ok()?.get();
+    let scrubbed = fields(json).map(|(key, value)| match key {
+        r#""id""# | r#""jsonrpc""# => Some((key, value.to_owned())),
+        _ => Some((key, sifted(value, None, secrets)?)),
+    });
+    serde_json::from_str(&object_of(scrubbed.collect::<Option<Vec<_>>>()?.into_iter())).ok()
+}
+
 impl Client {
     pub async fn greet(
         stream: std::os::unix::net::UnixStream,
         max_result_bytes: usize,
+        secrets: Arc<[String]>,
     ) -> Result<Self, String> {
         let stream =
             stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
@@ -79,22 +94,19 @@ impl Client {
         };
         let ended = CancellationToken::new();
         let ends_with_the_stream = ended.clone().drop_guard();
+        let is_whole = |line: &Result<_, AnyDelimiterCodecError>| {
+            ready(
+                line.as_ref()
+                    .inspect_err(|cause| eprintln!("giving the plugin up: {cause}"))
+                    .is_ok(),
+            )
+        };
         let incoming =
-            FramedRead::new(input, lines())
-                .take_while(|line| {
-                    ready(
-                        line.as_ref()
-                            .inspect_err(|cause| eprintln!("giving the plugin up: {cause}"))
-                            .is_ok(),
-                    )
-                })
-                // Many servers print banners and logs here.
-                .filter_map(move |line| {
-                    let _ = &ends_with_the_stream;
-                    ready(line.ok().and_then(|line| {
-                        serde_json::from_slice::<ServerJsonRpcMessage>(&line).ok()
-                    }))
-                });
+            FramedRead::new(input, lines()).take_while(is_whole).filter_map(move |line| {
+                let _ = &ends_with_the_stream;
+                let (line, secrets) = (line.unwrap_or_default(), secrets.clone());
+                Box::pin(lengthy(line.len(), move || message_in(&line, &secrets)))
+            });
         let outgoing = FramedWrite::new(output, lines()).with(|message: ClientJsonRpcMessage| {
             ready(
                 serde_json::to_string(&message)
@@ -144,8 +156,7 @@ impl Client {
         stop: &Stop,
     ) -> Result<String, Error> {
         let gone = |cause: ServiceError| {
-            Error::new(
-                Code::Unavailable,
+            Error::unavailable(
                 format!("the plugin has gone: {cause}"),
                 "Try again, once it has restarted.",
             )
@@ -160,8 +171,7 @@ impl Client {
         let answer = stop.limit(&mut sent.rx).await;
         calls.lock().remove(&sent.progress_token);
         let failed = |message: String| {
-            let error = Error::new(
-                Code::UpstreamError,
+            let error = Error::upstream(
                 message,
                 "These are the plugin's words. Check the arguments, and what it has done.",
             );
@@ -169,15 +179,8 @@ impl Client {
         };
         match answer.map(|answer| answer.unwrap_or(Err(ServiceError::TransportClosed))) {
             Ok(Ok(ServerResult::CallToolResult(result))) if result.is_error == Some(true) => {
-                Err(failed(
-                    Vec::from_iter(
-                        result
-                            .content
-                            .iter()
-                            .filter_map(|block| Some(block.as_text()?.text.as_str())),
-                    )
-                    .join("\n"),
-                ))
+                let texts = result.content.iter().filter_map(|block| Some(&*block.as_text()?.text));
+                Err(failed(Vec::from_iter(texts).join("\n")))
             }
             Ok(Ok(
                 result @ (ServerResult::CallToolResult(_)

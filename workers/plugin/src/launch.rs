@@ -1,8 +1,8 @@
 //! Starts the plugin, through two more runs of this program.
 //!
-//! The guard reads nothing from the plugin and stays outside its sandbox and its process group, which
-//! the plugin cannot leave. When the plugin or the worker ends, the guard kills that group. The
-//! second run confines itself, reports how, and becomes the plugin.
+//! The guard reads nothing from the plugin and stays outside its sandbox and its process group,
+//! which the plugin cannot leave. When the plugin or the worker ends, the guard kills that group.
+//! The second run confines itself, reports how, and becomes the plugin.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -52,6 +52,15 @@ pub struct Settings {
 enum Variable {
     Plain(String),
     Secret(Secret),
+}
+
+impl Settings {
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        self.env.values().filter_map(|value| match value {
+            Variable::Secret(Secret::Value(secret)) => Some(secret.clone()),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]

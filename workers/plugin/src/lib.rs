@@ -1,5 +1,5 @@
-//! The worker for someone else's stdio MCP server. The server runs in a sandbox of its own, and this
-//! process, which may do nothing but talk to it, is its client.
+//! The worker for someone else's stdio MCP server. The server runs in a sandbox of its own, and
+//! this process, which may do nothing but talk to it, is its client.
 
 #![forbid(unsafe_code)]
 
@@ -12,8 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Call, Channel, Code, Commit, Confinement, Error, Object, Preview, Rejection, Setup, Tool,
-    object,
+    Call, Channel, Commit, Confinement, Error, Object, Preview, Rejection, Setup, Tool, object,
 };
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker};
@@ -40,6 +39,7 @@ pub fn main() -> ExitCode {
 struct Plugin {
     launched: Launched,
     trust: Trust,
+    secrets: Arc<[String]>,
     client: Result<Client, Error>,
     catalogue: Mutex<Catalogue>,
     max_result_bytes: usize,
@@ -61,11 +61,12 @@ impl Plugin {
 
     fn not_started(&self, why: &str) -> Error {
         let hint = format!(
-            "Its own words are in the log. For `Permission denied` or EACCES, add the path that it names to read_paths or \
+            "Its own words are in the log. For `Permission denied` or EACCES, add the path that \
+             it names to read_paths or \
              write_paths, or the port to connect_ports. It may now: {}.",
             self.launched.confinement.rights.join("; ")
         );
-        Error::new(Code::Unavailable, format!("the plugin did not start: {why}"), hint)
+        Error::unavailable(format!("the plugin did not start: {why}"), hint)
     }
 
     async fn relay(&self, call: Call, is_write: bool, stop: &Stop) -> Result<String, Error> {
@@ -85,6 +86,7 @@ impl Worker for Plugin {
                 &settings.dangerous_tools,
                 settings.tools_digest.as_deref(),
             ),
+            secrets: settings.secrets().collect(),
             launched: Launched::start(settings, setup)?,
             client: Err(Error::internal("the plugin has not been greeted")),
             catalogue: Mutex::default(),
@@ -103,9 +105,8 @@ impl Worker for Plugin {
     async fn prepare(&mut self) {
         let greeting = async {
             let stream = self.launched.stream.take().ok_or("it has been greeted already")??;
-            tokio::time::timeout(START_TIME, Client::greet(stream, self.max_result_bytes))
-                .await
-                .map_err(|_| "it did not answer")?
+            let greeting = Client::greet(stream, self.max_result_bytes, self.secrets.clone());
+            tokio::time::timeout(START_TIME, greeting).await.map_err(|_| "it did not answer")?
         };
         let greeted: Result<Client, String> = greeting.await;
         self.client = greeted.map_err(|why| self.not_started(&why));
@@ -157,7 +158,10 @@ impl Worker for Plugin {
     }
 
     async fn preview(&self, call: Call, _: Stop) -> Result<Preview, Error> {
-        let report = object! { "executed": false, "call": { "tool": call.tool, "arguments": call.arguments } };
+        let report = object! {
+            "executed": false,
+            "call": { "tool": call.tool, "arguments": call.arguments },
+        };
         Ok(Preview::validated(self.trust.risk(&call.tool), report))
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bulkhead_ipc::{Code, Error, Rejection, Secret};
+use bulkhead_ipc::{Error, Rejection, Secret};
 use bulkhead_upstream::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use bulkhead_upstream::{Method, Request, Upstream, Url};
 use bulkhead_worker::Stop;
@@ -58,7 +58,8 @@ impl Auth {
         let incomplete = || {
             Rejection::new(
                 "",
-                "set one of: token; api_key; username and password; token_url, client_id and client_secret",
+                "set one of: token; api_key; username and password; token_url, client_id and \
+                 client_secret",
             )
         };
         Ok(match (given.token, given.api_key, given.password, given.client_secret) {
@@ -182,11 +183,7 @@ impl OAuth {
         let token =
             answer["access_token"].as_str().filter(|token| !token.is_empty()).ok_or_else(|| {
                 let hint = "Have the administrator check client_id, client_secret and scope.";
-                Error::new(
-                    Code::UpstreamError,
-                    format!("{} gave no token: {}", self.url, response.status),
-                    hint,
-                )
+                Error::upstream(format!("{} gave no token: {}", self.url, response.status), hint)
             })?;
         let life = Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(3600).min(86_400));
         *known = Some((token.to_owned(), Instant::now() + life.mul_f64(0.9)));
@@ -196,7 +193,6 @@ impl OAuth {
 
 fn header_value(text: &str) -> Result<HeaderValue, Error> {
     let hint = "Have the administrator put it on one line.";
-    text.parse().map_err(|_| {
-        Error::new(Code::Unavailable, "this source's credential cannot go in a header", hint)
-    })
+    text.parse()
+        .map_err(|_| Error::unavailable("this source's credential cannot go in a header", hint))
 }

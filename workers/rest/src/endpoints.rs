@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use bulkhead_ipc::{Code, Error, Keyword, Rejection, Risk, suggest};
-use bulkhead_openapi::{Document, Operation, Parameter, entries};
+use bulkhead_ipc::json::entries;
+use bulkhead_ipc::{Error, Keyword, Rejection, Risk, suggest};
+use bulkhead_openapi::{Document, Operation, Parameter};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -151,7 +152,7 @@ impl Api {
                 self.endpoints.keys().map(String::as_str),
                 "Search for its name.",
             );
-            Error::new(Code::NotFound, format!("there is no operation {name}"), hint)
+            Error::not_found(format!("there is no operation {name}"), hint)
         })
     }
 }
@@ -165,7 +166,12 @@ impl Settings {
                 .cloned()
                 .ok_or(format!("the document has no usable {from}")),
             (None, Some((method, path))) => {
-                let body = self.body.as_ref().map(|schema| json!({ "required": true, "content": { "application/json": { "schema": schema } } }));
+                let body = self.body.as_ref().map(|schema| {
+                    json!({
+                        "required": true,
+                        "content": { "application/json": { "schema": schema } },
+                    })
+                });
                 Operation::new(
                     document,
                     method,

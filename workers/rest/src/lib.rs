@@ -20,7 +20,7 @@ use bulkhead_ipc::{Call, Channel, Commit, Error, Preview, Rejection, Risk, Setup
 use bulkhead_openapi::Document;
 use bulkhead_sandbox::Rights;
 use bulkhead_upstream::{Method, Request, StatusCode, Tls, Upstream, Url};
-use bulkhead_worker::{Stop, Worker};
+use bulkhead_worker::{Stop, Worker, lengthy};
 use serde::Deserialize;
 
 use crate::auth::Auth;
@@ -77,11 +77,7 @@ impl Rest {
         };
         let unusable = |why: String| {
             let hint = "Have the administrator check openapi_url and the operations' settings.";
-            Error::new(
-                bulkhead_ipc::Code::Unavailable,
-                format!("cannot use {url} ({}): {why}", response.status),
-                hint,
-            )
+            Error::unavailable(format!("cannot use {url} ({}): {why}", response.status), hint)
         };
         let document = Document::parse(&response.body).map_err(unusable)?;
         Api::new(document, &self.selection, &self.auth).map_err(|fault| unusable(fault.message))
@@ -120,14 +116,15 @@ impl Rest {
         let endpoint = api.find(&call.tool)?;
         let request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;
         let (response, secrets) = self.send(&request, endpoint.risk, stop).await?;
+        let fields = call.texts(tools::FIELDS);
         let reading = reply::Reading {
             host: self.upstream.host(),
             is_write: endpoint.risk != Risk::Read,
-            fields: call.arguments.get(tools::FIELDS),
-            secrets: &secrets,
+            fields: fields.map(|fields| fields.into_iter().map(String::from).collect()),
+            secrets,
             max_bytes: self.max_result_bytes,
         };
-        reading.result(&response)
+        lengthy(response.body.len(), move || reading.result(&response)).await
     }
 }
 
@@ -135,10 +132,7 @@ impl Worker for Rest {
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         let settings: Settings = Rejection::parse(&setup.settings)?;
         let auth = Auth::new(settings.auth).map_err(|fault| fault.under(&["auth"]))?;
-        let tls = Tls {
-            ca_file: settings.ca_file.map(|file| setup.folder.join(file)),
-            verify: settings.tls_verify.unwrap_or(true),
-        };
+        let tls = Tls::new(&setup.folder, settings.ca_file, settings.tls_verify);
         let upstream = Upstream::new(&settings.base_url, &tls, auth.other_urls())?;
         let on_upstream = |path: &String| {
             let url = upstream
@@ -187,6 +181,11 @@ impl Worker for Rest {
 
     fn rights(&self) -> Rights {
         self.upstream.rights(self.auth.other_urls())
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        let documents = self.api.iter().flat_map(|api| &api.document.files);
+        documents.chain(&self.upstream.ca_file).cloned().collect()
     }
 
     async fn prepare(&mut self) {
@@ -239,7 +238,11 @@ impl Worker for Rest {
         let endpoint = api.find(&call.tool)?;
         let mut request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;
         self.auth.sign(&mut request, bulkhead_ipc::MASK)?;
-        let mut report = object! { "validated": true, "executed": false, "request": request::shown(&request, self.max_result_bytes / 2) };
+        let mut report = object! {
+            "validated": true,
+            "executed": false,
+            "request": request::shown(&request, self.max_result_bytes / 2),
+        };
         if endpoint.risk == Risk::Dangerous {
             report.extend(object! { "dangerous_because": endpoint.operation.route() });
         }

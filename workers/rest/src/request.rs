@@ -77,6 +77,11 @@ pub fn shown(request: &Request, max_bytes: usize) -> Value {
         serde_json::from_slice(bytes).unwrap_or_else(|_| json!(String::from_utf8_lossy(bytes)))
     }));
     mask_secrets(&mut body);
-    let shown = json!({ "method": request.method().as_str(), "url": request.url().as_str(), "headers": Object::from_iter(headers.map(|(name, value)| (name.to_owned(), json!(value)))), "body": body });
+    let shown = json!({
+        "method": request.method().as_str(),
+        "url": request.url().as_str(),
+        "headers": Object::from_iter(headers.map(|(name, value)| (name.to_owned(), json!(value)))),
+        "body": body,
+    });
     serde_json::from_str(&bulkhead_worker::fitted(shown, max_bytes)).unwrap_or_default()
 }

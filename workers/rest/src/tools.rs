@@ -1,8 +1,9 @@
 //! A tool for each operation of a small API. A large one has tools to find and call its operations,
 //! which are then unlisted tools, so that the front judges each by itself.
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Argument, Call, Error, Form, Group, Risk, Tool};
-use bulkhead_openapi::{Body, text};
+use bulkhead_openapi::Body;
 use bulkhead_worker::fitted;
 use serde_json::{Value, json};
 
@@ -78,7 +79,9 @@ fn declare(api: &Api, name: &str, endpoint: &Endpoint, schema_bytes: usize) -> T
         let schema = match Body::is_json(&body.media_type) || body.media_type.contains("form") {
             true => api.document.portable(&body.schema, schema_bytes),
             false => {
-                json!({ "description": format!("{}, as a string or as {{\"base64\":…}}.", body.media_type) })
+                json!({
+                    "description": format!("{}, as a string or as {{\"base64\":…}}.", body.media_type),
+                })
             }
         };
         tool = add(tool, Argument::new(BODY, schema), body.required);
@@ -91,19 +94,27 @@ fn declare(api: &Api, name: &str, endpoint: &Endpoint, schema_bytes: usize) -> T
 
 /// `None` if the call is for an operation.
 pub fn answer(api: &Api, call: &Call, max_bytes: usize) -> Option<Result<String, Error>> {
-    let given = |name| call.arguments.get(name).unwrap_or(&Value::Null);
+    let text = |name| call.text(name).unwrap_or_default();
     let result = match call.tool.as_str() {
-        "search_operations" => Ok(search(api, text(given("query")), given("offset").as_u64().unwrap_or(0) as usize)),
-        "describe_operation" => api.find(text(given("operation"))).map(|endpoint| {
-            json!({
-                "route": endpoint.operation.route(), "risk": endpoint.risk,
-                "description": endpoint.operation.source["description"].as_str().unwrap_or(&endpoint.description),
-                "arguments": declare(api, "", endpoint, max_bytes / 4).schema,
-            })
-        }),
+        "search_operations" => {
+            Ok(search(api, text("query"), call.number("offset").unwrap_or(0) as usize))
+        }
+        "describe_operation" => {
+            api.find(text("operation")).map(|endpoint| describe(api, endpoint, max_bytes))
+        }
         _ => return None,
     };
     Some(result.map(|result| fitted(result, max_bytes)))
+}
+
+fn describe(api: &Api, endpoint: &Endpoint, max_bytes: usize) -> Value {
+    let at_length = endpoint.operation.source["description"].as_str();
+    json!({
+        "route": endpoint.operation.route(),
+        "risk": endpoint.risk,
+        "description": at_length.unwrap_or(&endpoint.description),
+        "arguments": declare(api, "", endpoint, max_bytes / 4).schema,
+    })
 }
 
 fn search(api: &Api, query: &str, offset: usize) -> Value {
@@ -125,6 +136,12 @@ fn search(api: &Api, query: &str, offset: usize) -> Value {
     );
     found.retain(|(score, ..)| *score > 0 || words.is_empty());
     found.sort_by_key(|(score, name, _)| (std::cmp::Reverse(*score), name.len()));
-    let page = found.iter().skip(offset).take(FOUND).map(|(_, name, endpoint)| json!({ "operation": name, "risk": endpoint.risk, "summary": endpoint.description }));
+    let page = found.iter().skip(offset).take(FOUND).map(|(_, name, endpoint)| {
+        json!({
+            "operation": name,
+            "risk": endpoint.risk,
+            "summary": endpoint.description,
+        })
+    });
     json!({ "total": found.len(), "operations": Value::from_iter(page) })
 }

@@ -3,75 +3,99 @@
 use bulkhead_ipc::spend;
 use serde_json::{Value, json};
 
+use crate::raw::{MAX_DEPTH, array_of, fields, object_of, parts, quoted, unquoted};
+
+const WHOLE: &str = r#"{"truncated":false}"#;
 /// Room for the notice of the cuts.
 const NOTICE_BYTES: usize = 500;
 const MOST_CUTS_NAMED: usize = 3;
+const LONGEST_PATH: usize = 60;
+/// A field with less room than this is left out, rather than cut to nothing.
+const LEAST_FIELD_BYTES: usize = 24;
 
-/// `result` is an object. It gets `truncated`, and `cuts` if any were needed.
-pub fn fitted(mut result: Value, max_bytes: usize) -> String {
-    result["truncated"] = false.into();
-    let whole = result.to_string();
-    if whole.len() <= max_bytes {
-        return whole;
+/// `result` is an object, or the text of one. It gets `truncated`, and `cuts` if any were needed.
+pub fn fitted(result: impl ToString, max_bytes: usize) -> String {
+    let (mut text, mut notice) = (result.to_string(), WHOLE.to_owned());
+    if text.len() + WHOLE.len() > max_bytes {
+        let mut cutter = Cutter::default();
+        text = cutter.value(&text, max_bytes.saturating_sub(NOTICE_BYTES));
+        let outermost = Vec::from_iter(cutter.cuts.iter().rev().take(MOST_CUTS_NAMED));
+        notice = json!({ "truncated": true, "cuts": outermost }).to_string();
     }
-    let mut cuts = Vec::new();
-    cut(&mut result, max_bytes.saturating_sub(NOTICE_BYTES), "", &mut cuts);
-    cuts.truncate(MOST_CUTS_NAMED);
-    (result["truncated"], result["cuts"]) = (true.into(), cuts.into());
-    result.to_string()
+    text.pop();
+    text.extend([if text.len() > 1 { "," } else { "" }, &notice[1..]]);
+    text
 }
 
-fn size(value: &Value) -> usize {
-    value.to_string().len() + 1
+#[derive(Default)]
+struct Cutter {
+    path: Vec<String>,
+    cuts: Vec<Value>,
 }
 
-fn cut(value: &mut Value, mut room: usize, path: &str, cuts: &mut Vec<Value>) {
-    if size(value) <= room {
-        return;
+/// The text that is left, and how much of how much that is.
+type Cut = (String, usize, usize);
+
+impl Cutter {
+    fn value(&mut self, json: &str, room: usize) -> String {
+        if json.len() < room {
+            return json.to_owned();
+        }
+        let inside = room.saturating_sub(3);
+        let (text, kept, of) = match json.as_bytes()[0] {
+            b'"' => cut_string(&unquoted(json), inside),
+            b'[' if self.path.len() < MAX_DEPTH => self.array(json, inside),
+            b'{' if self.path.len() < MAX_DEPTH => self.object(json, inside),
+            _ if json.len() < LEAST_FIELD_BYTES => return json.to_owned(),
+            _ => ("null".to_owned(), 0, 1),
+        };
+        if kept < of {
+            let path = unquoted(&cut_string(&self.path.concat(), LONGEST_PATH).0);
+            self.cuts.push(json!({ "path": path, "kept": kept, "of": of }));
+        }
+        text
     }
-    room = room.saturating_sub(3);
-    let (of, kept) = match value {
-        Value::String(text) => {
-            let of = text.len();
-            let escaped = |c: char| {
-                if c < ' ' { 6 } else { c.len_utf8() + usize::from(c == '"' || c == '\\') }
-            };
-            let end = text.char_indices().find(|(_, c)| !spend(&mut room, escaped(*c)));
-            text.truncate(end.map_or(of, |(at, _)| at));
-            (of, text.len())
-        }
-        Value::Array(items) => {
-            let of = items.len();
-            let whole = items.iter().take_while(|item| spend(&mut room, size(item))).count();
-            items.truncate(whole.max(1));
-            if let Some(first) = items.first_mut().filter(|_| whole == 0) {
-                cut(first, room, &format!("{path}/0"), cuts);
-            }
-            (of, items.len())
-        }
-        Value::Object(fields) => {
-            // Small fields, such as a total or a cursor, go first and stay whole.
-            let mut by_size =
-                Vec::from_iter(fields.iter().map(|(key, field)| (size(field), key.clone())));
-            by_size.sort();
-            let (of, mut kept) = (fields.len(), std::collections::HashSet::new());
-            for (bytes, key) in by_size {
-                if !spend(&mut room, size(&json!(key)) + bytes.min(24)) {
-                    break;
-                }
-                room += bytes.min(24);
-                cut(&mut fields[&key], room, &format!("{path}/{key}"), cuts);
-                room = room.saturating_sub(size(&fields[&key]));
-                kept.insert(key);
-            }
-            fields.retain(|key, _| kept.contains(key));
-            (of, fields.len())
-        }
-        _ => return,
-    };
-    if kept < of {
-        cuts.insert(0, json!({ "path": format!("{path:.60}"), "kept": kept, "of": of }));
+
+    fn child(&mut self, name: &str, json: &str, room: usize) -> String {
+        self.path.push(format!("/{name:.LONGEST_PATH$}"));
+        let text = self.value(json, room);
+        self.path.pop();
+        text
     }
+
+    fn array(&mut self, json: &str, mut room: usize) -> Cut {
+        let whole = Vec::from_iter(parts(json).take_while(|item| spend(&mut room, item.len() + 1)));
+        let of = parts(json).count();
+        match parts(json).next().filter(|_| whole.is_empty() && room >= LEAST_FIELD_BYTES) {
+            Some(first) => (array_of([self.child("0", first, room)].iter()), 1, of),
+            None => (array_of(whole.iter()), whole.len(), of),
+        }
+    }
+
+    /// Small fields, such as a total or a cursor, go first and stay whole.
+    fn object(&mut self, json: &str, mut room: usize) -> Cut {
+        let mut by_size = Vec::from_iter(fields(json).enumerate());
+        by_size.sort_by_key(|(_, (_, value))| value.len());
+        let mut kept = Vec::new();
+        for (place, (key, value)) in &by_size {
+            if key.len() + 2 + value.len().min(LEAST_FIELD_BYTES) > room {
+                break;
+            }
+            let value = self.child(&unquoted(key), value, room - key.len() - 1);
+            room = room.saturating_sub(key.len() + value.len() + 2);
+            kept.push((place, key, value));
+        }
+        kept.sort();
+        (object_of(kept.iter().map(|(_, key, value)| (key, value))), kept.len(), by_size.len())
+    }
+}
+
+fn cut_string(text: &str, mut room: usize) -> Cut {
+    let escaped =
+        |c: char| if c < ' ' { 6 } else { c.len_utf8() + usize::from(c == '"' || c == '\\') };
+    let end = text.char_indices().find(|(_, c)| !spend(&mut room, escaped(*c)));
+    let kept = end.map_or(text.len(), |(at, _)| at);
+    (quoted(&text[..kept]), kept, text.len())
 }
 
 #[cfg(test)]

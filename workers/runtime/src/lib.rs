@@ -5,11 +5,14 @@
 #![forbid(unsafe_code)]
 
 mod fit;
+mod raw;
 mod serve;
+mod sift;
 mod stop;
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -19,17 +22,28 @@ use bulkhead_ipc::{
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use fit::fitted;
+pub use raw::{fields, object_of};
 pub use serve::serve;
+pub use sift::sifted;
 pub use stop::Stop;
+
+const QUICK_BYTES: usize = 256 << 10;
 
 pub trait Worker: Sized + Send + Sync + 'static {
     const TOOLS_MAY_CHANGE: bool = false;
+    /// For one that has to wait for the disk on its only thread.
+    const LONGEST_STALL_SECONDS: u8 = 0;
 
     /// Checks the settings. This runs before the sandbox, so it starts no thread and reads nothing
     /// that is not trusted. `supervisor` answers file requests once the worker runs.
     fn new(setup: &Setup, supervisor: Arc<Channel>) -> Result<Self, Rejection>;
 
     fn rights(&self) -> Rights;
+
+    /// The files and folders that it reads only once. A reload replaces it if they have changed.
+    fn inputs(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// That of the process that does the work, if it is another.
     fn confinement(&self, own: Confinement) -> Confinement {
@@ -60,7 +74,7 @@ pub trait Worker: Sized + Send + Sync + 'static {
     fn probe(&self, stop: Stop) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Runs a tool and returns its result as JSON text. It must return soon after `stop` fires, and
-    /// never block the thread: the front has a worker killed that does either.
+    /// never block the thread (see [`lengthy`]): the front has a worker killed that does either.
     fn call(
         self: &Arc<Self>,
         call: Call,
@@ -97,8 +111,21 @@ pub fn describe<W: Worker>(worker: &W, confinement: Confinement) -> Description 
         notes: worker.notes(),
         problems: worker.problems(),
         may_change: W::TOOLS_MAY_CHANGE,
+        longest_stall_seconds: W::LONGEST_STALL_SECONDS,
         confinement,
     }
+}
+
+/// Runs work whose time grows with `bytes`: on another thread, if it could hold this one up.
+pub async fn lengthy<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if bytes < QUICK_BYTES {
+        return work();
+    }
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
 }
 
 fn no_such_write(call: &Call) -> Error {
@@ -132,11 +159,12 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
         let rejection = Rejection::new("path", "this kind of source has no path");
         return supervisor.send(&Verdict::Rejected(rejection), &[]);
     }
+    bulkhead_sandbox::schedule_in_batches();
     let confinement = match Sandbox::new(setup.allow_no_landlock).enter(&rights) {
         Ok(confinement) => confinement,
         Err(cause) => return supervisor.send(&Verdict::NotConfined(cause.to_string()), &[]),
     };
-    supervisor.send(&Verdict::Confined, &[])?;
+    supervisor.send(&Verdict::Confined { inputs: worker.inputs() }, &[])?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {

@@ -125,8 +125,7 @@ impl<W: Worker> Server<W> {
         };
         match self.description.tools.iter().find(|tool| tool.name == call.tool) {
             Some(tool) if tool.risk <= allowed => Ok(()),
-            _ => Err(Error::new(
-                Code::Denied,
+            _ => Err(Error::denied(
                 format!("the worker's own settings do not allow {}", call.tool),
                 "Ask the administrator about `writes` and `dangerous` for this source.",
             )),

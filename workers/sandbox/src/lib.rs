@@ -8,6 +8,7 @@ mod peer;
 mod privilege;
 mod programs;
 mod rights;
+mod schedule;
 mod syscall_sets;
 mod syscalls;
 
@@ -19,6 +20,7 @@ pub use peer::Peer;
 pub use privilege::drop_privileges;
 pub use programs::Programs;
 pub use rights::{HeldFiles, Network, Rights};
+pub use schedule::schedule_in_batches;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use serde::de::IntoDeserializer;
 use serde::de::value::{Error as NameError, StrDeserializer};
 use serde::{Deserialize, Serialize};
@@ -82,8 +82,7 @@ impl StatementLists {
         } else {
             return Ok(());
         };
-        Err(Error::new(
-            Code::Denied,
+        Err(Error::denied(
             format!("this source's {setting} rules out {kind} statements"),
             "Do the work another way, or ask the administrator.",
         ))

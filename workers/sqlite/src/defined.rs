@@ -1,4 +1,5 @@
-//! `[tools.NAME]`: an administrator's statement as a tool. It runs as `run_sql` or `sql_execute` would.
+//! `[tools.NAME]`: an administrator's statement as a tool. It runs as `run_sql` or `sql_execute`
+//! would.
 
 use std::collections::BTreeMap;
 

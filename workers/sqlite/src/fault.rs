@@ -35,8 +35,7 @@ impl Fault {
     pub fn into_error(self) -> Error {
         match self {
             Self::Passing(error) | Self::Final(error) => error,
-            Self::HotJournal => Error::new(
-                Code::Unavailable,
+            Self::HotJournal => Error::unavailable(
                 "a program died while it wrote to the database, and left a journal to roll back",
                 "Open the database once as its owner, for example with the sqlite3 shell.",
             ),
@@ -50,16 +49,17 @@ impl Fault {
     }
 
     /// Where writing is the purpose, a refusal to write is about the files' permissions.
-    pub fn in_write(self) -> Self {
+    pub fn in_write(self, path: &Path) -> Self {
         if !matches!(self, Self::ReadOnly | Self::Passing(Error { code: Code::Unavailable, .. })) {
             return self;
         }
-        let uid = nix::unistd::geteuid();
-        Self::Final(Error::new(
-            Code::Unavailable,
+        let (uid, folder) = (nix::unistd::geteuid(), quoted(path.parent().unwrap_or(path)));
+        Self::Final(Error::unavailable(
             "the database cannot be written: permission denied, or a read-only file system",
             format!(
-                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under systemd, also add ReadWritePaths=FOLDER with `systemctl edit bulkhead`, and restart."
+                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under \
+                 systemd, also add ReadWritePaths={folder} with `systemctl edit bulkhead`, and \
+                 restart."
             ),
         ))
     }
@@ -78,7 +78,8 @@ impl Fault {
             Some(libc::ENOENT) if path.starts_with("/tmp") || path.starts_with("/var/tmp") => (
                 format!("the database {shown} does not exist"),
                 format!(
-                    "Correct the source's path. The systemd unit has a /tmp of its own: add BindPaths={} with `systemctl edit bulkhead`, and restart.",
+                    "Correct the source's path. The systemd unit has a /tmp of its own: add \
+                     BindPaths={} with `systemctl edit bulkhead`, and restart.",
                     quoted(path.parent().unwrap_or(path))
                 ),
             ),
@@ -89,7 +90,8 @@ impl Fault {
             Some(libc::EACCES) => (
                 format!("the database {shown} is not readable: permission denied"),
                 format!(
-                    "Let uid {uid} read the file and search each folder above it: setfacl -m u:{uid}:r {}*; setfacl -m u:{uid}:x {}",
+                    "Let uid {uid} read the file and search each folder above it: setfacl -m \
+                     u:{uid}:r {}*; setfacl -m u:{uid}:x {}",
                     quoted(path),
                     Vec::from_iter(
                         path.ancestors()
@@ -106,13 +108,13 @@ impl Fault {
             ),
             _ => (format!("cannot open {shown}: {cause}"), "Check the source's path.".to_owned()),
         };
-        Self::Final(Error::new(Code::Unavailable, message, hint))
+        Self::Final(Error::unavailable(message, hint))
     }
 
     pub fn not_a_database(path: &Path) -> Self {
         let message = format!("{} is not a SQLite database", path.display());
         let hint = "Set the source's path to a SQLite 3 file that is not encrypted.";
-        Self::Final(Error::new(Code::Unavailable, message, hint))
+        Self::Final(Error::unavailable(message, hint))
     }
 
     /// Adds the nearest names to an error from preparing `sql`.
@@ -135,7 +137,7 @@ impl Fault {
         let names = columns.iter().map(|column| column.name.as_str());
         let bare = name.rsplit('.').next().unwrap_or(name);
         let hint = suggest::hint(bare, names, "Call describe_table for the names.");
-        Error::new(Code::NotFound, message, hint).into()
+        Error::not_found(message, hint).into()
     }
 }
 
@@ -209,8 +211,7 @@ impl From<rusqlite::Error> for Fault {
 }
 
 pub fn read_only(cause: &str) -> Error {
-    Error::new(
-        Code::Denied,
+    Error::denied(
         format!("this tool only reads, and SQLite refused the statement: {cause}"),
         "Send one SELECT, WITH, VALUES or EXPLAIN statement, or a PRAGMA that only reports.",
     )
@@ -218,8 +219,7 @@ pub fn read_only(cause: &str) -> Error {
 
 /// SQLite's own message is dropped, because it may name what is hidden.
 fn not_authorized() -> Error {
-    Error::new(
-        Code::Denied,
+    Error::denied(
         "the statement does something that this tool or this source does not allow",
         "Read tools only read. ATTACH, extensions, temporary objects, transaction control and \
          pragmas that set something are never allowed.",

@@ -1,6 +1,6 @@
 //! `run_sql`: steps one statement and writes its rows as JSON, stopping at the caps.
 
-use bulkhead_ipc::{Bounds, Code, Error, Object, object};
+use bulkhead_ipc::{Bounds, Error, Object, object};
 use rusqlite::types::ValueRef;
 use rusqlite::{Row, Statement};
 use serde::Deserialize;
@@ -100,10 +100,10 @@ impl Page {
     pub fn or_too_large(self, bounds: Bounds) -> Result<Self, Error> {
         match self.cut_by.filter(|_| self.count == 0) {
             None => Ok(self),
-            Some(cap) => Err(Error::new(
-                Code::TooLarge,
+            Some(cap) => Err(Error::too_large(
                 format!("the first row alone is over {cap} ({})", bounds.max_result_bytes),
-                "Select fewer columns, or read a long value in parts with length(x) and substr(x, from, n).",
+                "Select fewer columns, or read a long value in parts with length(x) and \
+                 substr(x, from, n).",
             )),
         }
     }

@@ -1,6 +1,6 @@
 //! `list_tables` and `describe_table`.
 
-use bulkhead_ipc::{Bounds, Code, Error, spend, suggest};
+use bulkhead_ipc::{Bounds, Error, spend, suggest};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -86,7 +86,7 @@ pub fn find<'a>(tables: &'a [Table], name: &str) -> Result<&'a Table, Error> {
 pub fn no_such_table(name: &str, known: &[Table]) -> Error {
     let names = known.iter().map(|table| table.name.as_str());
     let hint = suggest::hint(name, names, "Call list_tables for the names.");
-    Error::new(Code::NotFound, format!("no such table: {name}"), hint)
+    Error::not_found(format!("no such table: {name}"), hint)
 }
 
 /// The columns that an agent may see.
@@ -208,7 +208,13 @@ pub fn search(session: &Session, asked: &Search, bounds: Bounds) -> Result<Strin
             total += 1;
         }
     }
-    Ok(json!({ "truncated": found.len() < total, "count": found.len(), "total": total, "tables": found }).to_string())
+    Ok(json!({
+        "truncated": found.len() < total,
+        "count": found.len(),
+        "total": total,
+        "tables": found,
+    })
+    .to_string())
 }
 
 #[derive(Deserialize)]

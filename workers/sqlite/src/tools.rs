@@ -58,7 +58,8 @@ fn run_sql() -> Tool {
 }
 
 fn sql_execute() -> Tool {
-    let about = "Change the SQLite database with INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. A dry \
+    let about = "Change the SQLite database with INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. \
+        A dry \
         run really executes and rolls back, and reports the rows that would change.";
     let statement = "One statement, with ? for each parameter. Or a JSON list of statements, which \
         apply together or not at all; params is then a list with one array for each.";

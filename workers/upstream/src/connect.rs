@@ -1,6 +1,6 @@
 //! From settings to a client, and to the rights that it needs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bulkhead_ipc::Rejection;
@@ -15,8 +15,15 @@ const IDLE_TIME: Duration = Duration::from_secs(4);
 
 pub struct Tls {
     /// If set, only these authorities are trusted.
-    pub ca_file: Option<PathBuf>,
-    pub verify: bool,
+    ca_file: Option<PathBuf>,
+    verify: bool,
+}
+
+impl Tls {
+    /// From `ca_file` and `tls_verify`, in a file in `folder`.
+    pub fn new(folder: &Path, ca_file: Option<PathBuf>, verify: Option<bool>) -> Self {
+        Self { ca_file: ca_file.map(|file| folder.join(file)), verify: verify.unwrap_or(true) }
+    }
 }
 
 impl Upstream {
@@ -55,7 +62,7 @@ impl Upstream {
                 format!("cannot set up TLS ({cause:?}); install ca-certificates or set ca_file"),
             )
         })?;
-        Ok(Self { client, base_url })
+        Ok(Self { client, base_url, ca_file: tls.ca_file.clone() })
     }
 
     pub fn parse_url(key: &str, text: &str) -> Result<Url, Rejection> {

@@ -6,9 +6,10 @@
 mod connect;
 
 use std::error::Error as _;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use bulkhead_worker::Stop;
 use bytes::{Bytes, BytesMut};
 pub use connect::Tls;
@@ -24,6 +25,7 @@ const MAX_REDIRECTS: usize = 5;
 pub struct Upstream {
     client: reqwest::Client,
     pub base_url: Url,
+    pub ca_file: Option<PathBuf>,
 }
 
 pub struct Response {
@@ -168,18 +170,16 @@ impl From<reqwest::Error> for Failure {
 
 impl Failure {
     fn to_error(&self, host: &str) -> Error {
-        let hint = "Try again. If it lasts, have the administrator check the server, and base_url and ca_file for this source.";
+        let hint = "Try again. If it lasts, have the administrator check the server, and \
+            base_url and ca_file for this source.";
         match self {
             Self::NotSent(why) => {
-                Error::new(Code::Unavailable, format!("cannot connect to {host}: {why}"), hint)
+                Error::unavailable(format!("cannot connect to {host}: {why}"), hint)
             }
-            Self::Broken(why) => Error::new(
-                Code::Unavailable,
-                format!("the connection to {host} failed: {why}"),
-                hint,
-            ),
-            Self::TooLarge => Error::new(
-                Code::TooLarge,
+            Self::Broken(why) => {
+                Error::unavailable(format!("the connection to {host} failed: {why}"), hint)
+            }
+            Self::TooLarge => Error::too_large(
                 format!("the reply from {host} is over {} MiB", MAX_REPLY_BYTES >> 20),
                 "Ask for less at a time.",
             ),

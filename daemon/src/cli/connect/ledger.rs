@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Code, Error};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -76,14 +77,19 @@ impl Ledger {
 
     fn note_tools(&mut self, line: &[u8]) {
         let answer: Value = serde_json::from_slice(line).unwrap_or_default();
-        let tools = answer["result"]["tools"].as_array().into_iter().flatten();
+        let tools = items(&answer["result"]["tools"]);
         let readers = tools.filter(|tool| tool["annotations"]["readOnlyHint"] == true);
         self.readers = readers.filter_map(|tool| tool["name"].as_str().map(String::from)).collect();
     }
 
     /// What brings a new daemon to where the client believes it is.
     pub fn greeting(&self) -> Option<Vec<u8>> {
-        let hello = json!({ "jsonrpc": "2.0", "id": GREETING_ID, "method": "initialize", "params": self.hello.as_ref()? });
+        let hello = json!({
+            "jsonrpc": "2.0",
+            "id": GREETING_ID,
+            "method": "initialize",
+            "params": self.hello.as_ref()?,
+        });
         Some(hello.to_string().into())
     }
 
@@ -129,7 +135,7 @@ impl Request {
 }
 
 fn unavailable(why: &str) -> Error {
-    Error::new(Code::Unavailable, why, "Try again when the service is running.")
+    Error::unavailable(why, "Try again when the service is running.")
 }
 
 /// One message or a batch. What cannot be read is the daemon's to refuse.

@@ -51,7 +51,10 @@ pub async fn decide(
     let reason = reason.map(|reason| clipped(&reason, 1000));
     let mut record = object! {
         "event": if approve { "approval" } else { "rejection" },
-        "caller": caller.name, "identity": caller.identity, "plan_id": clipped(&plan_id, 64), "reason": reason,
+        "caller": caller.name,
+        "identity": caller.identity,
+        "plan_id": clipped(&plan_id, 64),
+        "reason": reason,
     };
     let request = match take_request(front, caller, &plan_id) {
         Ok(request) => request,
@@ -61,7 +64,12 @@ pub async fn decide(
             return Err(why);
         }
     };
-    record.extend(object! { "source": request["source"], "tool": request["tool"], "requested_by": request["identity"], "outcome": "ok" });
+    record.extend(object! {
+        "source": request["source"],
+        "tool": request["tool"],
+        "requested_by": request["identity"],
+        "outcome": "ok",
+    });
     let recorded = front.audit.decision(record).await;
 
     let now = Instant::now();

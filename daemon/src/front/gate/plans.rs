@@ -7,8 +7,8 @@ use bulkhead_ipc::{Code, Error};
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::Outcome;
 use crate::control::SourceId;
-use crate::front::link::Outcome;
 
 const MAX_PLANS: usize = 1024;
 pub const PREVIEW_LIFE: Duration = Duration::from_secs(10 * 60);
@@ -101,7 +101,8 @@ impl Plans {
         let plan = self.0.get_mut(key).filter(|plan| plan.expires > now).ok_or_else(|| {
             Error::new(
                 Code::ConfirmationRequired,
-                "this source commits only what was previewed, and these arguments have no recent preview that would succeed",
+                "this source commits only what was previewed, and these arguments have no recent \
+                 preview that would succeed",
                 "Send the same arguments with dry_run: true, check the preview, then confirm.",
             )
         })?;
@@ -126,12 +127,8 @@ impl Plans {
             }
             Approval::Refused(why) => {
                 let hint = "Do not send it again as it is. Ask the approver what should change.";
-                return Err(Error::new(
-                    Code::Denied,
-                    format!("the plan was rejected: {why}"),
-                    hint,
-                )
-                .with("plan_id", id));
+                return Err(Error::denied(format!("the plan was rejected: {why}"), hint)
+                    .with("plan_id", id));
             }
         };
         let (outcome, spent) = watch::channel(None);

@@ -106,7 +106,13 @@ pub fn refuse_stranger(
     is_page: bool,
 ) -> Refusal {
     front.metrics.count_denial("unauthenticated");
-    let record = object! { "event": "denial", "caller": null, "identity": address, "outcome": "denied", "message": "no valid token" };
+    let record = object! {
+        "event": "denial",
+        "caller": null,
+        "identity": address,
+        "outcome": "denied",
+        "message": "no valid token",
+    };
     front.denials.record(&front.audit, record);
     if let Err(flood) = current.rates.charge_stranger(address) {
         return flood.into();

@@ -72,10 +72,12 @@ impl Server {
         peer: IpAddr,
         connection: &Connection,
     ) {
-        let service = service_fn(|request| async {
-            Ok::<_, Infallible>(
-                self.route(request, peer, connection).await.unwrap_or_else(Refusal::into_response),
-            )
+        // Boxed, so that an idle connection holds no room for a request.
+        let service = service_fn(|request| {
+            Box::pin(async {
+                let response = self.route(request, peer, connection).await;
+                Ok::<_, Infallible>(response.unwrap_or_else(Refusal::into_response))
+            })
         });
         let mut builder = http1::Builder::new();
         builder

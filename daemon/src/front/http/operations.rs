@@ -122,7 +122,14 @@ async fn diagnostics(front: &Front, current: &Current, caller: &Caller<'_>) -> V
         .take(RECENT_WRITES);
     let writes = intents.map(|intent| {
         let arguments = intent.get("arguments").unwrap_or(&intent["arguments_start"]);
-        json!({ "time": intent["time"], "caller": intent["caller"], "tool": intent["tool"], "reason": intent["reason"], "arguments": arguments, "outcome": outcome_of(intent) })
+        json!({
+            "time": intent["time"],
+            "caller": intent["caller"],
+            "tool": intent["tool"],
+            "reason": intent["reason"],
+            "arguments": arguments,
+            "outcome": outcome_of(intent),
+        })
     });
     let waiting =
         approvals::waiting(front, |_, request| may_read(request)).into_iter().map(|mut plan| {

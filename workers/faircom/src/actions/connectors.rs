@@ -6,8 +6,33 @@ use serde_json::{Value, json};
 use super::{Draft, modbus};
 use crate::Job;
 
-pub const INPUT_EXAMPLE: &str = r#"{"inputName":"tank1","serviceName":"modbus","tableName":"tank","modbusProtocol":"TCP","modbusServer":"192.0.2.7","modbusServerPort":502,"propertyMapList":[{"propertyPath":"temperature","modbusDataAccess":"holdingregister","modbusDataAddress":1199,"modbusDataType":"int16SignedAB"}]}"#;
-pub const OUTPUT_EXAMPLE: &str = r#"{"outputName":"valve1","serviceName":"modbus","tableName":"tank","sourceFields":["source_payload"],"modbusProtocol":"TCP","modbusServer":"192.0.2.7","modbusServerPort":502}"#;
+pub const INPUT_EXAMPLE: &str = r#"{
+    "inputName": "tank1",
+    "serviceName": "modbus",
+    "tableName": "tank",
+    "modbusProtocol": "TCP",
+    "modbusServer": "192.0.2.7",
+    "modbusServerPort": 502,
+    "propertyMapList": [
+        {
+            "propertyPath": "temperature",
+            "modbusDataAccess": "holdingregister",
+            "modbusDataAddress": 1199,
+            "modbusDataType": "int16SignedAB"
+        }
+    ]
+}"#;
+pub const OUTPUT_EXAMPLE: &str = r#"{
+    "outputName": "valve1",
+    "serviceName": "modbus",
+    "tableName": "tank",
+    "sourceFields": [
+        "source_payload"
+    ],
+    "modbusProtocol": "TCP",
+    "modbusServer": "192.0.2.7",
+    "modbusServerPort": 502
+}"#;
 
 pub fn list_inputs(draft: &mut Draft) {
     draft.rename("connectorNameLike", "inputNameLike");

@@ -7,6 +7,7 @@ mod modbus;
 mod packages;
 mod preflight;
 mod readback;
+mod seen;
 mod table;
 
 use bulkhead_ipc::{
@@ -137,11 +138,18 @@ impl Action {
             }
         }
         let mut report = object! {
-            "status": if failure.is_none() { "valid" } else { "invalid" }, "tool_name": self.name, "action": action,
-            "execution_status": "not_executed", "preview": format!("{}.{action} would be sent. The request was checked, and not executed.", self.api),
-            "payload": job.call.arguments.get("payload"), "forwarded_payload": draft.params,
-            "schema_outcome": draft.outcome(), "preview_details": { "current": before },
-            "validation_errors": draft.problems, "warnings": draft.warnings,
+            "status": if failure.is_none() { "valid" } else { "invalid" },
+            "tool_name": self.name,
+            "action": action,
+            "execution_status": "not_executed",
+            "preview": format!("{}.{action} would be sent. The request was checked, and not \
+                executed.", self.api),
+            "payload": job.call.arguments.get("payload"),
+            "forwarded_payload": draft.params,
+            "schema_outcome": draft.outcome(),
+            "preview_details": { "current": before },
+            "validation_errors": draft.problems,
+            "warnings": draft.warnings,
             "hint": "To apply it, send the same call with confirm_write and without dry_run.",
         };
         report.values_mut().for_each(mask_secrets);

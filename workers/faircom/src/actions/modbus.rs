@@ -251,14 +251,19 @@ fn map_item(draft: &mut Draft, path: &str, value: &mut Value, unit: Option<&Valu
 
 pub fn schema(is_input: bool) -> Value {
     let item = json!({
-        "required": ["modbusDataAccess", "modbusDataAddress"], "one_of": ITEM_NAMES, "allowed": ITEM_KEYS,
+        "required": ["modbusDataAccess", "modbusDataAddress"],
+        "one_of": ITEM_NAMES,
+        "allowed": ITEM_KEYS,
         "enums": { "modbusDataAccess": ACCESS, "modbusDataType": DATA_TYPES },
     });
     let own =
         if is_input { ["inputName", "propertyMapList"] } else { ["outputName", "sourceFields"] };
     json!({
         "required": [own[0], "serviceName", "tableName", "modbusProtocol", own[1]],
-        "required_by_protocol": { "TCP": ["modbusServer", "modbusServerPort"], "RTU": ["modbusSerialPort"] },
+        "required_by_protocol": {
+            "TCP": ["modbusServer", "modbusServerPort"],
+            "RTU": ["modbusSerialPort"],
+        },
         "flat_or_in_settings": MOVED_TO_SETTINGS,
         "propertyMapList_item": item,
     })

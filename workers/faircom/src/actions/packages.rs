@@ -98,7 +98,10 @@ pub fn params(job: Job<'_>, arguments: &[Flat]) -> Object {
     let given = arguments.iter().filter_map(|Flat(name, key, ..)| {
         Some(((*key).to_owned(), job.call.arguments.get(*name)?.clone()))
     });
-    let mut params = object! { "databaseName": job.source.database.as_deref().unwrap_or("faircom"), "ownerName": "admin" };
+    let mut params = object! {
+        "databaseName": job.source.database.as_deref().unwrap_or("faircom"),
+        "ownerName": "admin",
+    };
     if arguments.iter().any(|Flat(_, key, ..)| ["code", "codeFormat"].contains(key)) {
         params.insert("codeFormat".to_owned(), json!("utf8"));
     }
@@ -118,8 +121,11 @@ pub fn register(draft: &mut Draft) {
 pub fn create_or_alter(draft: &mut Draft, existing: Option<&Value>) -> &'static str {
     let params = &mut draft.params;
     if existing.is_none() {
-        for (key, default) in object! { "codeLanguage": "javascript", "codeType": "integrationTableTransform", "codeStatus": "active" }
-        {
+        for (key, default) in object! {
+            "codeLanguage": "javascript",
+            "codeType": "integrationTableTransform",
+            "codeStatus": "active",
+        } {
             params.entry(key).or_insert(default);
         }
     }

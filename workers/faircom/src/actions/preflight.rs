@@ -51,16 +51,19 @@ pub fn tools() -> [Tool; 2] {
 }
 
 pub fn describe_schema(job: Job<'_>) -> Result<Object, Error> {
-    let direction = job.text("direction").unwrap_or("input");
+    let direction = job.call.text("direction").unwrap_or("input");
     let example = if direction == "input" { INPUT_EXAMPLE } else { OUTPUT_EXAMPLE };
     Ok(object! {
-        "service_name": "modbus", "direction": direction, "schema_version": 1, "schema": modbus::schema(direction == "input"),
+        "service_name": "modbus",
+        "direction": direction,
+        "schema_version": 1,
+        "schema": modbus::schema(direction == "input"),
         "known_good_example": serde_json::from_str::<Value>(example).map_err(Error::internal)?,
     })
 }
 
 pub async fn validate_payloads(job: Job<'_>) -> Result<Object, Error> {
-    let name = job.text("action").unwrap_or("createInput");
+    let name = job.call.text("action").unwrap_or("createInput");
     let action =
         ACTIONS.iter().find(|action| action.action == name).ok_or_else(|| Error::internal(name))?;
     let payloads = match (job.call.arguments.get("payload"), job.call.arguments.get("payloads")) {
@@ -79,15 +82,25 @@ pub async fn validate_payloads(job: Job<'_>) -> Result<Object, Error> {
     for (index, payload) in payloads.iter().enumerate() {
         let draft = action.draft(job, payload.as_object().cloned().unwrap_or_default()).await?;
         let mut result = json!({
-            "index": index, "status": if draft.problems.is_empty() { "valid" } else { "invalid" }, "action": name,
-            "errors": draft.problems, "warnings": draft.warnings, "schema_service": draft.profile,
-            "normalized_payload": draft.params, "forwarded_payload": draft.params,
+            "index": index,
+            "status": if draft.problems.is_empty() { "valid" } else { "invalid" },
+            "action": name,
+            "errors": draft.problems,
+            "warnings": draft.warnings,
+            "schema_service": draft.profile,
+            "normalized_payload": draft.params,
+            "forwarded_payload": draft.params,
         });
         mask_secrets(&mut result);
         results.push(result);
     }
     let (total, valid) =
         (results.len(), results.iter().filter(|result| result["status"] == "valid").count());
-    let summary = json!({ "total": total, "valid": valid, "invalid": total - valid, "all_valid": valid == total });
+    let summary = json!({
+        "total": total,
+        "valid": valid,
+        "invalid": total - valid,
+        "all_valid": valid == total,
+    });
     Ok(object! { "mode": "preflight", "action": name, "summary": summary, "results": results })
 }

@@ -60,7 +60,8 @@ pub const ACTIONS: &[Action] = &[
             "create_input",
             "hub",
             "createInput",
-            "Create an input connector, and its table if that is missing. describe_connector_schema has the Modbus form.",
+            "Create an input connector, and its table if that is missing. \
+             describe_connector_schema has the Modbus form.",
         )
     },
     Action {
@@ -176,7 +177,8 @@ pub const ACTIONS: &[Action] = &[
             "test_integration_table_transform_steps",
             "hub",
             "testIntegrationTableTransformSteps",
-            "Try transform steps. allRecords copies every row to a test table, and stop deletes that.",
+            "Try transform steps. allRecords copies every row to a test table, and stop \
+             deletes that.",
         )
     },
     read("list_topics", "mq", "listTopics", "List the MQTT topics."),
@@ -192,7 +194,8 @@ pub const ACTIONS: &[Action] = &[
             "configure_topic",
             "mq",
             "configureTopic",
-            "Bind an MQTT topic to an integration table. Another tableName can rename the topic's table.",
+            "Bind an MQTT topic to an integration table. Another tableName can rename the \
+             topic's table.",
         )
     },
     Action {

@@ -1,8 +1,11 @@
 //! FairCom's SQL: what a statement is, then reads and writes.
 
+mod aim;
 mod execute;
 mod limit;
 mod query;
+mod records;
+mod rollback;
 mod rules;
 mod statement;
 

@@ -1,6 +1,6 @@
 //! The source's own lists of what SQL it allows.
 
-use bulkhead_ipc::{Code, Error, Rejection};
+use bulkhead_ipc::{Error, Rejection};
 use bulkhead_sql::{Piece, StatementLists, Token};
 
 use super::statement::{Statement, tokens};
@@ -46,9 +46,8 @@ impl SqlRules {
             return Ok(());
         }
         let words = phrase_of(statement.pieces());
-        let refusal = |why| {
-            Err(Error::new(Code::Denied, why, "Do the work another way, or ask the administrator."))
-        };
+        let refusal =
+            |why| Err(Error::denied(why, "Do the work another way, or ask the administrator."));
         if let Some(phrase) = self
             .denied_phrases
             .iter()

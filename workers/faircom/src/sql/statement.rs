@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use bulkhead_sql::dialect::Dialect;
 use bulkhead_sql::{Kind, Piece, Token, Tokens};
 
@@ -78,8 +78,9 @@ impl Statement {
             "" => return Err(Error::invalid("this is not a statement", "Send one SQL statement.")),
             word if word.eq_ignore_ascii_case("WITH") => Kind::Select,
             word => Kind::named(word).map_err(|_| {
-                let hint = "Send SELECT, INSERT, UPDATE, DELETE, CALL or DDL. Each call is a transaction of its own.";
-                Error::new(Code::Denied, format!("{} statements are never allowed", word.to_uppercase()), hint)
+                let hint = "Send SELECT, INSERT, UPDATE, DELETE, CALL or DDL. Each call is a \
+                    transaction of its own.";
+                Error::denied(format!("{} statements are never allowed", word.to_uppercase()), hint)
             })?,
         };
         Ok(Self { text, tokens, kind })

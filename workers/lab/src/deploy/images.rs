@@ -60,8 +60,7 @@ impl Image {
                 && settings.image_origins.iter().flat_map(|origin| Url::parse(origin)).any(is_under)
         };
         let url = Url::parse(uri).ok().filter(is_allowed).ok_or_else(|| {
-            Error::new(
-                Code::Denied,
+            Error::denied(
                 format!("{role}_uri is not under an allowed origin"),
                 format!("This lab's image_origins are: {}.", settings.image_origins.join(", ")),
             )
@@ -120,7 +119,7 @@ impl Image {
         let opened = lab.helper.open(PathBuf::from(&self.uri), names::caller(caller)?).await;
         opened
             .map(|fd| File::from_std(fd.into()))
-            .map_err(|error| Error::new(Code::NotFound, error.message, error.hint))
+            .map_err(|error| Error::not_found(error.message, error.hint))
     }
 
     /// The size and the digest, where they are at hand.
@@ -152,8 +151,7 @@ impl Image {
             let is_redirect = output.status == 0 && !output.stderr.is_empty();
             output.success("the download")?;
             if is_redirect {
-                return Err(Error::new(
-                    Code::Denied,
+                return Err(Error::denied(
                     "the server redirected the download",
                     "Give the final URL, under an allowed origin.",
                 ));
@@ -185,8 +183,7 @@ impl Image {
 }
 
 pub fn cannot_copy(cause: std::io::Error) -> Error {
-    Error::new(
-        Code::Unavailable,
+    Error::unavailable(
         format!("cannot copy an image: {cause}"),
         "Ask the administrator to check the lab's disk.",
     )
@@ -201,8 +198,7 @@ async fn copy(
     while let length @ 1.. = from.read(&mut buffer).await.map_err(cannot_copy)? {
         total += length as u64;
         if total > most {
-            return Err(Error::new(
-                Code::TooLarge,
+            return Err(Error::too_large(
                 format!("the image is over max_image_bytes ({most})"),
                 "Use a smaller one.",
             ));

@@ -6,10 +6,11 @@ mod recommend;
 mod steps;
 mod uboot;
 mod usb;
+mod words;
 
 use std::sync::Arc;
 
-use bulkhead_ipc::{Code, Error, Object, Preview, Risk, object};
+use bulkhead_ipc::{Error, Object, Preview, Risk, object};
 use serde_json::{Value, json};
 
 use self::plan::Plan;
@@ -36,7 +37,13 @@ pub async fn preview(request: Request<'_>) -> Result<Preview, Error> {
         }
         shown.insert(image.role.to_owned(), facts.into());
     }
-    let report = object! { "resource_id": board, "method": plan.method, "steps": plan.in_words(), "images": shown, "dangerous_because": "it reboots and rewrites the board" };
+    let report = object! {
+        "resource_id": board,
+        "method": plan.method,
+        "steps": plan.in_words(),
+        "images": shown,
+        "dangerous_because": "it reboots and rewrites the board",
+    };
     Ok(Preview {
         failure,
         fingerprint: Some(Value::Object(digests).to_string()),
@@ -64,7 +71,11 @@ pub async fn begin(
         lab.jobs.finish(&job, outcome);
     });
     Ok(object! {
-        "job_id": record.job_id, "method": method, "steps": record.steps, "script_path": record.script_path, "script_generated": true,
+        "job_id": record.job_id,
+        "method": method,
+        "steps": record.steps,
+        "script_path": record.script_path,
+        "script_generated": true,
         "message": "The job has started. Follow it with job_status.",
     })
 }
@@ -74,8 +85,7 @@ pub async fn switch_boot_mode(request: Request<'_>) -> Result<Object, Error> {
         (request.lab, request.free_board()?, request.text("boot_mode").unwrap_or_default());
     let modes = &lab.settings.board(board).boot_modes;
     if !modes.iter().any(|known| known == mode) {
-        return Err(Error::new(
-            Code::InvalidArguments,
+        return Err(Error::invalid(
             "this board has no such boot mode",
             format!("Use one of: {}.", modes.join(", ")),
         ));
@@ -86,7 +96,10 @@ pub async fn switch_boot_mode(request: Request<'_>) -> Result<Object, Error> {
     }
     let switch = usb::BootMode::new(&lab.settings, board, mode)?;
     let said = switch.run(lab, place.as_ref()).await?;
-    Ok(
-        object! { "boot_mode": mode, "command_executed": switch.program.quoted(), "stdout": format!("{said:.2000}"), "executed_at": jiff::Timestamp::now() },
-    )
+    Ok(object! {
+        "boot_mode": mode,
+        "command_executed": switch.program.quoted(),
+        "stdout": format!("{said:.2000}"),
+        "executed_at": jiff::Timestamp::now(),
+    })
 }

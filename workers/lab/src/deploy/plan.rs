@@ -57,69 +57,65 @@ pub fn tftp_name(board: &str, role: &str) -> String {
 
 impl Plan {
     pub async fn of(request: Request<'_>, board: &str) -> Result<Self, Error> {
-        let (tool, settings) = (request.call.tool.as_str(), request.lab.settings.board(board));
-        let server_ip = queries::server_ip(request.lab, board);
         let mut plan = Self {
             method: "livedeploy",
             board: board.to_owned(),
             images: Vec::new(),
             steps: Vec::new(),
-            server_ip,
+            server_ip: queries::server_ip(request.lab, board),
             nfs_export: None,
         };
-        if tool == "get_uboot_config_nexus" {
-            return plan.predeploy(request).map(|()| plan);
-        }
-        let updates_uboot = request.flag("update_uboot") == Some(true);
-        plan.gather_images(request, tool != "flash_livedeploy" || updates_uboot)?;
-        match tool {
+        let settings = request.lab.settings.board(board);
+        match request.call.tool.as_str() {
+            "get_uboot_config_nexus" => plan.predeploy(request)?,
             "flash_non_usb_boot_uri" => plan.write_storage(request, settings)?,
-            "flash_usb_boot_nexus" | "flash_usb_boot_uri" => {
-                plan.require(&["uboot", "dtb", "kernel"])?;
-                plan.method = "uuu";
-                plan.steps.push(Step::BootMode(BootMode::new(
-                    &request.lab.settings,
-                    board,
-                    "usb",
-                )?));
-                plan.steps.push(Step::Uuu {
-                    program: usb::uuu(settings, "spl", &["uboot"])?,
-                    writes: false,
-                });
-                plan.enter_uboot(request, settings, false)?;
-                plan.boot_over_network(request, settings, false)?;
-            }
-            _ => {
-                let saves = tool == "get_uboot_config_uri";
-                if saves {
-                    let address =
-                        request.text("board_server_ip").and_then(|address| address.parse().ok());
-                    plan.server_ip = Some(address.ok_or_else(|| {
-                        Error::invalid(
-                            "board_server_ip is not an IPv4 address",
-                            "Call get_board_server_ip.",
-                        )
-                    })?);
-                } else {
-                    plan.require(&["dtb", "kernel", "uboot"][..2 + usize::from(updates_uboot)])?;
-                }
-                plan.enter_uboot(request, settings, true)?;
-                if plan.has("uboot") {
-                    let label = queries::features(request.lab, board).await?["label"]["boot"]
-                        .as_str()
-                        .map(String::from);
-                    plan.write(
-                        settings,
-                        "uboot",
-                        label
-                            .as_deref()
-                            .map_or("sd", |boot| if boot == "usb" { "emmc" } else { boot }),
-                    )?;
-                }
-                plan.boot_over_network(request, settings, saves)?;
-            }
+            "flash_usb_boot_nexus" | "flash_usb_boot_uri" => plan.boot_by_usb(request, settings)?,
+            "get_uboot_config_uri" => plan.save_boot(request, settings).await?,
+            _ => plan.livedeploy(request, settings).await?,
         }
         Ok(plan)
+    }
+
+    fn boot_by_usb(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        self.gather_images(request, true)?;
+        self.require(&["uboot", "dtb", "kernel"])?;
+        self.method = "uuu";
+        self.steps.extend([
+            Step::BootMode(BootMode::new(&request.lab.settings, &self.board, "usb")?),
+            Step::Uuu { program: usb::uuu(settings, "spl", &["uboot"])?, writes: false },
+        ]);
+        self.enter_uboot(request, settings, false)?;
+        self.boot_over_network(request, settings, false)
+    }
+
+    async fn save_boot(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        self.gather_images(request, true)?;
+        let address = request.text("board_server_ip").unwrap_or_default().parse();
+        self.server_ip = Some(address.map_err(|_| {
+            Error::invalid("board_server_ip is not an IPv4 address", "Call get_board_server_ip.")
+        })?);
+        self.enter_uboot(request, settings, true)?;
+        self.write_uboot(request, settings).await?;
+        self.boot_over_network(request, settings, true)
+    }
+
+    async fn livedeploy(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        let updates_uboot = request.call.flag("update_uboot") == Some(true);
+        self.gather_images(request, updates_uboot)?;
+        self.require(if updates_uboot { &["dtb", "kernel", "uboot"] } else { &["dtb", "kernel"] })?;
+        self.enter_uboot(request, settings, true)?;
+        self.write_uboot(request, settings).await?;
+        self.boot_over_network(request, settings, false)
+    }
+
+    /// If one was given, and to where the farm says that the board boots from.
+    async fn write_uboot(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        if !self.has("uboot") {
+            return Ok(());
+        }
+        let features = queries::features(request.lab, &self.board).await?;
+        let target = features["label"]["boot"].as_str().unwrap_or("sd");
+        self.write(settings, "uboot", if target == "usb" { "emmc" } else { target })
     }
 
     fn has(&self, role: &str) -> bool {
@@ -209,6 +205,7 @@ impl Plan {
     }
 
     fn write_storage(&mut self, request: Request<'_>, settings: &Board) -> Result<(), Error> {
+        self.gather_images(request, true)?;
         let target = request.text("boot_target").unwrap_or("sd");
         let roles = Vec::from_iter(self.images.iter().map(|image| image.role));
         if !["sd", "emmc"].contains(&target) || roles.is_empty() || self.nfs_export.is_some() {
@@ -330,59 +327,5 @@ impl Plan {
         let last = commands.pop().map(Step::Leave);
         self.steps.extend(commands.into_iter().map(Step::Command).chain(last));
         Ok(())
-    }
-
-    pub fn in_words(&self) -> Vec<String> {
-        let words = |step: &Step| match step {
-            Step::Fetch(image) => format!("fetch {} and check it", self.images[*image].uri),
-            Step::Site { program, .. }
-            | Step::BootMode(BootMode { program, .. })
-            | Step::Uuu { program, .. } => format!("run {}", program.quoted()),
-            Step::StopUBoot { cycles_power: true } => "cycle the power, and stop U-Boot".to_owned(),
-            Step::StopUBoot { .. } => "stop U-Boot".to_owned(),
-            Step::Command(command) | Step::Leave(command) => format!("in U-Boot: {command}"),
-            Step::Offer(role) => {
-                format!("load {} over TFTP, and check its CRC", tftp_name(&self.board, role))
-            }
-            Step::Write { role, select, offset } => {
-                format!("write {role} at byte {offset} of `{select}`, read it back and compare")
-            }
-        };
-        self.steps.iter().map(words).collect()
-    }
-
-    /// What happens on the host as commands, and what happens on the board as comments.
-    pub fn script(&self) -> String {
-        let line = |(step, words): (&Step, String)| match step {
-            Step::Fetch(image) => {
-                let image = &self.images[*image];
-                let check = image
-                    .sha256
-                    .as_ref()
-                    .map(|digest| format!("\necho '{digest}  {}' | sha256sum -c", image.role));
-                let unpack = image.decompressor().map(|program| {
-                    format!("\n{} <{1} >{1}.new && mv {1}.new {1}", program.quoted(), image.role)
-                });
-                format!(
-                    "{} >{}{}{}",
-                    image.fetch_program().quoted(),
-                    image.role,
-                    check.unwrap_or_default(),
-                    unpack.unwrap_or_default()
-                )
-            }
-            Step::Site { program, input: Some(role) } => format!("{} <{role}", program.quoted()),
-            Step::Site { program, .. }
-            | Step::BootMode(BootMode { program, .. })
-            | Step::Uuu { program, .. } => program.quoted(),
-            _ => format!("# {}", words.replace('\n', " ")),
-        };
-        let lines = Vec::from_iter(self.steps.iter().zip(self.in_words()).map(line));
-        format!(
-            "#!/bin/sh\n# A {} deploy to {}. Bulkhead ran these steps itself.\nset -eu\n{}\n",
-            self.method,
-            self.board,
-            lines.join("\n")
-        )
     }
 }

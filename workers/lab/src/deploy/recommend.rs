@@ -1,6 +1,6 @@
 //! `recommend_deploy_method`: fc-mcp's decision matrix, less the options that would be refused.
 
-use bulkhead_ipc::{Call, Code, Error, Object, object};
+use bulkhead_ipc::{Call, Error, Object, object};
 use serde_json::{Value, json};
 
 use super::ROLES;
@@ -28,7 +28,7 @@ pub async fn recommend(request: Request<'_>) -> Result<Object, Error> {
         ));
     }
     let features = queries::features(request.lab, board).await?;
-    let has = |key| request.flag(key).unwrap_or(features[key] == true);
+    let has = |key| request.call.flag(key).unwrap_or(features[key] == true);
     let wants_storage = request.text("boot_target").is_some_and(|target| target != "nfs");
     let preferred: &[Way] = match (is_fine, has("has_predeploy"), has("has_uuu")) {
         (false, true, true) => &[Predeploy, UuuNexus, Live],
@@ -87,24 +87,29 @@ pub async fn recommend(request: Request<'_>) -> Result<Object, Error> {
         let call = Call { tool: tool.to_owned(), arguments, ..request.call.clone() };
         match Plan::of(Request { call: &call, ..request }, board).await {
             Ok(plan) => options.push(json!({
-                "method": if matches!(way, UuuStorage) { plan.method } else { method }, "boot_device": format!("{device} boot"),
-                "boot_target": if matches!(way, UuuStorage) { target } else { "nfs" }, "next_tool": tool, "next_tool_args": call.arguments,
+                "method": if matches!(way, UuuStorage) { plan.method } else { method },
+                "boot_device": format!("{device} boot"),
+                "boot_target": if matches!(way, UuuStorage) { target } else { "nfs" },
+                "next_tool": tool,
+                "next_tool_args": call.arguments,
             })),
             Err(error) => notes.push(format!("{tool} is out: {}", error.message)),
         }
     }
     if options.is_empty() {
-        let hint = "Give a build plan with its number, or URIs of the images; details.notes says what each method lacks.";
-        return Err(Error::new(
-            Code::InvalidArguments,
-            "no method can deploy these inputs to this board",
-            hint,
-        )
-        .with("notes", notes));
+        let hint = "Give a build plan with its number, or URIs of the images; details.notes says \
+            what each method lacks.";
+        return Err(Error::invalid("no method can deploy these inputs to this board", hint)
+            .with("notes", notes));
     }
     Ok(object! {
-        "granularity": if is_fine { "fine" } else { "coarse" }, "capabilities": { "has_predeploy": has("has_predeploy"), "has_uuu": has("has_uuu") },
-        "recommended": options.remove(0), "alternatives": Value::Array(options), "notes": notes,
-        "reason": "It is the first method, for this board's capabilities, that accepts these inputs.", "generated_at": jiff::Timestamp::now(),
+        "granularity": if is_fine { "fine" } else { "coarse" },
+        "capabilities": { "has_predeploy": has("has_predeploy"), "has_uuu": has("has_uuu") },
+        "recommended": options.remove(0),
+        "alternatives": Value::Array(options),
+        "notes": notes,
+        "reason": "It is the first method, for this board's capabilities, that accepts \
+            these inputs.",
+        "generated_at": jiff::Timestamp::now(),
     })
 }

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use regex_lite::{Regex, escape};
 
 use super::images::cannot_copy;
 use super::plan::{Plan, tftp_name};
-use crate::console::{self, Console, Match};
+use crate::console::search::Match;
+use crate::console::{self, Console};
 use crate::jobs::{Job, Storage};
 use crate::settings::{BLOCK_BYTES, Board};
 use crate::{Lab, commands};
@@ -45,10 +46,10 @@ impl Drop for Removed {
 }
 
 fn failed(message: String) -> Error {
-    Error::new(
-        Code::UpstreamError,
+    Error::upstream(
         message,
-        "job_log has the console's output. The board is still yours; deploy again when the cause is gone.",
+        "job_log has the console's output. The board is still yours; deploy again when the cause \
+         is gone.",
     )
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use bulkhead_worker::Stop;
 use regex_lite::Regex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -53,8 +53,7 @@ pub async fn run_uuu(lab: &Lab, job: &Job, program: &Program, images: &Path) -> 
         (None, 0) => Ok(()),
         (complaint, _) => {
             let hint = "Check the cable, the boot mode and usb_paths. job_log has uuu's output.";
-            Err(Error::new(
-                Code::UpstreamError,
+            Err(Error::upstream(
                 format!("uuu failed: {}", complaint.unwrap_or_else(|| output.last_words())),
                 hint,
             ))

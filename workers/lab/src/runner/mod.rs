@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use bulkhead_ipc::{Channel, Code, Error};
+use bulkhead_ipc::{Channel, Error};
 use nix::unistd::User;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -106,8 +106,7 @@ impl Output {
     pub fn success(self, what: &str) -> Result<String, Error> {
         match self.status {
             0 => Ok(self.stdout),
-            _ => Err(Error::new(
-                Code::UpstreamError,
+            _ => Err(Error::upstream(
                 format!("{what} failed: {}", self.last_words()),
                 "See to that cause, and try again.",
             )),
@@ -175,9 +174,9 @@ impl Runner {
                 .await
                 .map_err(Error::internal)?;
             let (answer, fds) = answer.map_err(Error::internal)?;
-            answer.map(|status| (status, fds)).map_err(|why| {
-                Error::new(Code::Unavailable, why, "Check the name, or ask the administrator.")
-            })
+            answer
+                .map(|status| (status, fds))
+                .map_err(|why| Error::unavailable(why, "Check the name, or ask the administrator."))
         }
     }
 

@@ -210,7 +210,8 @@ impl Process {
         if let Some(key) = &self.settings.ssh_key {
             // labgrid takes a key only from such a file.
             let targets = format!(
-                "targets:\n  main:\n    resources: {{RemotePlace: {{name: !template $LG_PLACE}}}}\n    drivers: {{SSHDriver: {{keyfile: {key:?}}}}}\n"
+                "targets:\n  main:\n    resources: {{RemotePlace: {{name: !template \
+                 $LG_PLACE}}}}\n    drivers: {{SSHDriver: {{keyfile: {key:?}}}}}\n"
             );
             fs::write(scratch.join("ssh.yaml"), targets)?;
         }

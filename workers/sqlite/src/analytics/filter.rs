@@ -1,6 +1,6 @@
 //! `filters`, as a WHERE clause with bound values.
 
-use bulkhead_ipc::{Code, Error, Object, suggest};
+use bulkhead_ipc::{Error, Object, suggest};
 use serde_json::{Value, json};
 
 use super::view::{Field, INFINITY, Kind, Lookup, View};
@@ -120,12 +120,7 @@ impl<'a> Filter<'a> {
                     value.as_str().unwrap_or_default(),
                 )?;
                 let hint = format!("{hint} To filter by key, use {key_field}.");
-                Err(Error::new(
-                    Code::NotFound,
-                    format!("{} has no label {value}", field.name),
-                    hint,
-                )
-                .into())
+                Err(Error::not_found(format!("{} has no label {value}", field.name), hint).into())
             }
             [key] if *has_integer_key && key.is_i64() => {
                 Ok(format!("({} = {})", field.stored, self.bind(key)?))
@@ -182,8 +177,7 @@ impl<'a> Filter<'a> {
 
     fn bind(&mut self, value: &Value) -> Result<String, Error> {
         if self.params.len() == MAX_VALUES {
-            return Err(Error::new(
-                Code::TooLarge,
+            return Err(Error::too_large(
                 format!("filters may have {MAX_VALUES} values"),
                 "Use fewer, or a range.",
             ));

@@ -50,7 +50,8 @@ impl<'a> Group<'a> {
                 match width.fract() {
                     0.0 => format!("iif({x} <= {INFINITY}, floor({x} / {width:?}) * {width}, {x})"),
                     _ => format!(
-                        "iif({x} <= {INFINITY}, round(floor(round({x} / {width}, 9)) * {width}, 12), {x})"
+                        "iif({x} <= {INFINITY}, round(floor(round({x} / {width}, 9)) * {width}, \
+                         12), {x})"
                     ),
                 }
             }
@@ -80,7 +81,10 @@ pub fn grouped(view: &View<'_>, groups: &[Group<'_>], measures: &[String], claus
         let [least, most] =
             ["min", "max"].map(|end| format!("{end}(quote(k{n})) OVER (PARTITION BY l{n})"));
         shown.push(match group.lookup {
-            Some(_) => format!("iif({least} = {most}, l{n}, coalesce(l{n} || ' ', '') || '(#' || k{n} || ')') AS g{n}"),
+            Some(_) => format!(
+                "iif({least} = {most}, l{n}, coalesce(l{n} || ' ', '') || '(#' || \
+                k{n} || ')') AS g{n}"
+            ),
             None => format!("k{n} AS g{n}"),
         });
     }
@@ -203,7 +207,8 @@ pub fn measure(view: &View<'_>, metric: &str, field: &Field) -> Result<String, F
         ("min" | "max", Kind::Date) => format!("{metric}(datetime({shown}, 'auto'))"),
         ("min" | "max", _) => format!("{metric}({shown})"),
         _ => {
-            let hint = "Use count, distinct_count, min or max. For numbers kept as text, use run_sql with CAST.";
+            let hint = "Use count, distinct_count, min or max. For numbers kept as text, use \
+                run_sql with CAST.";
             return Err(Error::invalid(
                 format!("{} does not hold numbers, so it has no {metric}", field.name),
                 hint,

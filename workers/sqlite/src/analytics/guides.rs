@@ -1,6 +1,7 @@
 //! The overview and the prompts, written from the schema. They name no tool, because tools can be
 //! offered under other names.
 
+use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Bounds, Object, object};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,8 +16,8 @@ pub fn info(session: &crate::session::Session, bounds: Bounds) -> Result<String,
     let half = Bounds { max_result_bytes: bounds.max_result_bytes / 2, ..bounds };
     let mut info = schema::list_tables(session, &ListTables::default(), half)?;
     let mut relationships = Object::new();
-    for table in info["tables"].as_array().into_iter().flatten() {
-        for relation in table["relations"].as_array().into_iter().flatten() {
+    for table in items(&info["tables"]) {
+        for relation in items(&table["relations"]) {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
             let target = format!("{}.{}", text(&relation["table"]), text(&relation["references"]));
             relationships.insert(
@@ -72,7 +73,8 @@ fn introduction(view: &View<'_>) -> String {
 
 pub fn explore(view: &View<'_>) -> String {
     format!(
-        "{}\n\n1. List the tables, and read a few rows.\n2. Describe the columns that matter most.\n\
+        "{}\n\n1. List the tables, and read a few rows.\n\
+         2. Describe the columns that matter most.\n\
          3. Filter by a label, and compare averages and rates between groups.\n\
          4. End with the main facts, each with the number of rows behind it.",
         introduction(view)
@@ -86,8 +88,10 @@ pub struct Outcome {
 
 pub fn analyse_outcome(view: &View<'_>, asked: &Outcome) -> Result<String, Fault> {
     Ok(format!(
-        "{}\n\nFind what goes with {}.\n1. Get its overall rate.\n2. Get its rate by each label, and by buckets of each number.\n\
-         3. Combine the two strongest, and compare the extremes.\n4. Compare averages between the outcomes.\n\
+        "{}\n\nFind what goes with {}.\n1. Get its overall rate.\n\
+         2. Get its rate by each label, and by buckets of each number.\n\
+         3. Combine the two strongest, and compare the extremes.\n\
+         4. Compare averages between the outcomes.\n\
          Give each group's size, and do not take correlation for cause.",
         introduction(view),
         json!(view.field(&asked.outcome)?.name)
@@ -101,7 +105,8 @@ pub fn data_quality(view: &View<'_>) -> Result<String, Fault> {
     }
     Ok(format!(
         "{}\n\nCounted now: {}\n\n1. See whether the gaps cluster, with the filter value null.\n\
-         2. Describe each number, and judge its extremes and zeros.\n3. Look for columns that repeat each other.\n\
+         2. Describe each number, and judge its extremes and zeros.\n\
+         3. Look for columns that repeat each other.\n\
          4. Look for labels that start with #, which are keys that refer to nothing.\n\
          5. End with a score and what to mend first.",
         introduction(view),

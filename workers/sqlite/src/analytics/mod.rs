@@ -34,7 +34,7 @@ pub struct TableSettings {
 }
 
 pub fn answer(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
-    let table = call.arguments.get("table").and_then(|name| name.as_str());
+    let table = call.text("table");
     if call.tool == "info" {
         return guides::info(session, bounds);
     }

@@ -45,7 +45,7 @@ pub fn of(session: &Session, table: &str, tables: &[Table]) -> Result<Vec<Relati
             _ => (inferred(session, table, &column, tables)?, "inferred"),
         };
         let Some((target, references)) = target else { continue };
-        if is_unique(session, &target, &references)? {
+        if origin == "inferred" || is_unique(session, &target, &references)? {
             let label = label_of(session, &target, &references)?;
             relations.push(Relation { column, table: target, references, origin, label });
         } else if configured.is_some() {
@@ -92,6 +92,7 @@ fn named(
     Ok(Some((schema::find(tables, table)?.name.clone(), column.to_owned())))
 }
 
+/// Its target is known to be unique.
 fn inferred(
     session: &Session,
     table: &str,
@@ -113,11 +114,13 @@ fn inferred(
     let key = [folded(column), "id".to_owned()]
         .iter()
         .find_map(|name| columns.iter().find(|key| folded(&key.name) == *name));
-    let Some(key) = key.filter(|key| is_unique(session, target, &key.name).unwrap_or(false)) else {
-        return Ok(None);
+    let key = match key {
+        Some(key) if is_unique(session, target, &key.name)? => key,
+        _ => return Ok(None),
     };
     let fit = format!(
-        "SELECT avg(k IN (SELECT {0} FROM {1} WHERE {0} NOTNULL)) FROM (SELECT {2} AS k FROM {3} LIMIT {SAMPLE_ROWS}) WHERE k NOTNULL",
+        "SELECT avg(k IN (SELECT {0} FROM {1} WHERE {0} NOTNULL)) FROM (SELECT {2} AS k FROM {3} \
+         LIMIT {SAMPLE_ROWS}) WHERE k NOTNULL",
         quoted(&key.name),
         quoted(target),
         quoted(column),
@@ -143,7 +146,8 @@ fn is_unique(session: &Session, table: &str, column: &str) -> Result<bool, Fault
         return Ok(true);
     }
     let sql = format!(
-        "SELECT count(*) <= {LARGEST_UNINDEXED} AND count(k) = count(DISTINCT k) FROM (SELECT {} AS k FROM {} LIMIT {LARGEST_UNINDEXED} + 1)",
+        "SELECT count(*) <= {LARGEST_UNINDEXED} AND count(k) = count(DISTINCT k) FROM (SELECT {} \
+         AS k FROM {} LIMIT {LARGEST_UNINDEXED} + 1)",
         quoted(column),
         quoted(table)
     );

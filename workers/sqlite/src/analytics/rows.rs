@@ -1,6 +1,6 @@
 //! `query_rows` and `get_row`.
 
-use bulkhead_ipc::{Bounds, Code, Error, Object, object};
+use bulkhead_ipc::{Bounds, Error, Object, object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -119,7 +119,7 @@ pub fn get(view: &View<'_>, key: &Value) -> Result<String, Fault> {
         .map(|end| format!("(SELECT {end}({}) {}) AS {end}", view.key[0].stored, view.source()));
     let range = view.row(&format!("SELECT {first}, {last}"))?;
     let hint = format!("{} runs from {} to {}.", names[0], range["min"], range["max"]);
-    Err(Error::new(Code::NotFound, format!("{} has no row with that key", view.table), hint).into())
+    Err(Error::not_found(format!("{} has no row with that key", view.table), hint).into())
 }
 
 pub fn sample(view: &View<'_>) -> Result<String, Fault> {

@@ -47,9 +47,11 @@ pub fn describe(view: &View<'_>, asked: &Describe, bounds: Bounds) -> Result<Str
 fn categories(view: &View<'_>, field: &Field, bounds: Bounds) -> Result<Object, Fault> {
     let sql = format!(
         "SELECT g0 AS value, m0 AS count, sum(m0) OVER () AS total, count(*) OVER () AS kinds,
-            sum(iif(g0 <> '', 0, m0)) OVER () AS missing, count(nullif(g0, '')) OVER () AS unique_values
+            sum(iif(g0 <> '', 0, m0)) OVER () AS missing, count(nullif(g0, '')) OVER () AS \
+         unique_values
          FROM ({}) ORDER BY 2 DESC, 1 LIMIT {}",
-        grouped(view, &[Group::of(field)], &["count(*)".to_owned()], ""), bounds.max_rows
+        grouped(view, &[Group::of(field)], &["count(*)".to_owned()], ""),
+        bounds.max_rows
     );
     let rows = view.objects(&sql, &[])?;
     let figure = |name: &str| rows.first().map_or(json!(0), |row| row[name].clone());
@@ -58,7 +60,12 @@ fn categories(view: &View<'_>, field: &Field, bounds: Bounds) -> Result<Object, 
     let distribution =
         Vec::from_iter(entries.take_while(|entry| spend(&mut room, entry.to_string().len() + 1)));
     Ok(object! {
-        "column": field.name, "type": "categorical", "total": figure("total"), "missing": figure("missing"),
-        "unique_values": figure("unique_values"), "truncated": figure("kinds") != distribution.len(), "distribution": distribution,
+        "column": field.name,
+        "type": "categorical",
+        "total": figure("total"),
+        "missing": figure("missing"),
+        "unique_values": figure("unique_values"),
+        "truncated": figure("kinds") != distribution.len(),
+        "distribution": distribution,
     })
 }

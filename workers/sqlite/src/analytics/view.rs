@@ -1,6 +1,6 @@
 //! A table as an agent sees it: its fields, each with the SQL that gives it from the alias `t`.
 
-use bulkhead_ipc::{Code, Error, Object, suggest};
+use bulkhead_ipc::{Error, Object, suggest};
 use rusqlite::Statement;
 use serde_json::Value;
 
@@ -167,7 +167,7 @@ impl<'a> View<'a> {
             let names = || self.fields.iter().map(|field| field.name.as_str());
             let valid = Vec::from_iter(names().take(MOST_NAMES_IN_A_HINT));
             let hint = suggest::hint(name, names(), "Use one of details.columns.");
-            Error::new(Code::NotFound, format!("{} has no column {name}", self.table), hint)
+            Error::not_found(format!("{} has no column {name}", self.table), hint)
                 .with("columns", valid)
         })
     }
@@ -181,9 +181,11 @@ impl<'a> View<'a> {
             return Ok(kind);
         }
         let sql = format!(
-            "SELECT max(typeof(x) IN ('integer', 'real')) AS number, min(x GLOB '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*' AND date(x) NOTNULL) AS date
+            "SELECT max(typeof(x) IN ('integer', 'real')) AS number, min(x GLOB \
+             '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*' AND date(x) NOTNULL) AS date
              FROM (SELECT {} AS x {} LIMIT 1000) WHERE x <> ''",
-            field.stored, self.source()
+            field.stored,
+            self.source()
         );
         let sample = self.row(&sql)?;
         Ok(if sample["number"] == 1 {

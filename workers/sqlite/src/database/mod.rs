@@ -101,9 +101,10 @@ impl Database {
             || Error::new(Code::Busy, "earlier writes took up this call's time", "Try again.");
         let _turn = stop.limit(turn.lock()).await.map_err(|_| busy())?;
         self.run(caller, stop, move |database, watch| {
+            let in_write = |fault: Fault| fault.in_write(&database.pool.path);
             let mut writer = persist(&watch.stop, || {
                 let mut writer = database.pool.writer()?;
-                writer.session().run_own("BEGIN IMMEDIATE").map_err(Fault::in_write)?;
+                writer.session().run_own("BEGIN IMMEDIATE").map_err(in_write)?;
                 Ok(writer)
             })?;
             let session = writer.session();
@@ -116,7 +117,7 @@ impl Database {
             session.connection.busy_handler(Some(wait)).map_err(Error::internal)?;
             session.begin_call().and_then(|()| work(session, watch)).map_err(|fault| match fault {
                 Fault::Interrupted => watch.stop.error(),
-                fault => fault.in_write().into_error(),
+                fault => in_write(fault).into_error(),
             })
         })
         .await

@@ -14,7 +14,7 @@ use crate::fault::Fault;
 use crate::session::{Rules, Session};
 
 pub struct Pool {
-    path: PathBuf,
+    pub path: PathBuf,
     rules: Arc<Rules>,
     inner: Mutex<Inner>,
 }
@@ -103,8 +103,8 @@ impl Pool {
         Ok(Writer { pool: self, session: Some(session), _file: lease.file.clone() })
     }
 
-    /// Gives back memory, and files that the owner has removed, if there was no call since the last time.
-    /// Returns whether a writer should now open and close, to remove the log.
+    /// Gives back memory, and files that the owner has removed, if there was no call since the last
+    /// time. Returns whether a writer should now open and close, to remove the log.
     pub fn close_unused(&self) -> bool {
         let Some(mut inner) = self.inner.try_lock() else { return false };
         if std::mem::take(&mut inner.was_used) {

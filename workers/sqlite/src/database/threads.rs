@@ -1,7 +1,8 @@
 //! Runs blocking jobs on as few threads as keep them all moving.
 //!
 //! Waking a thread costs more than a small query, so one thread drains the queue. Others join it
-//! only when jobs are kept waiting.
+//! only when jobs are kept waiting: one for each core, and one for each job that has proved slow.
+//! More would add no speed, and each holds a connection with its cache.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,8 +19,8 @@ const MAX_THREADS: usize = 32;
 const MAX_THREADS_PER_CALLER: usize = 16;
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 const LATER_LOOKS: Duration = Duration::from_millis(25);
-/// If no job has started for this long, those that run are slow, and the next gets its own thread.
-const STALL: Duration = Duration::from_millis(5);
+/// A job that has run this long no longer counts as using a core.
+const SLOW: Duration = Duration::from_millis(50);
 
 pub struct Threads {
     cores: usize,
@@ -32,26 +33,24 @@ struct Job {
     work: Box<dyn FnOnce() + Send>,
 }
 
+struct Running {
+    ticket: u64,
+    caller: Arc<str>,
+    since: Instant,
+}
+
+#[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    /// The caller of each job that runs.
-    running: Vec<Arc<str>>,
+    running: Vec<Running>,
     next_ticket: u64,
     threads: usize,
-    last_start: Instant,
 }
 
 impl Threads {
     pub fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let queue = Queue {
-            jobs: VecDeque::new(),
-            running: Vec::new(),
-            next_ticket: 0,
-            threads: 0,
-            last_start: Instant::now(),
-        };
-        Self { cores, queue: Mutex::new(queue) }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cores, queue: Mutex::default() }
     }
 
     /// Runs `job`, calling `look` now and then until it has ended.
@@ -63,7 +62,7 @@ impl Threads {
         look: impl Fn(),
     ) -> Result<T, Error> {
         let (done, mut outcome) = oneshot::channel();
-        let ticket = self.enqueue(caller.into(), Box::new(move || drop(done.send(job()))));
+        let ticket = self.enqueue(caller, Box::new(move || drop(done.send(job()))));
         let mut pause = FIRST_LOOK;
         loop {
             if let Ok(outcome) = tokio::time::timeout(pause, &mut outcome).await {
@@ -80,52 +79,49 @@ impl Threads {
                 queue.jobs.remove(place);
                 return Err(stop.error());
             }
-            let is_stalled = queue.last_start.elapsed() > STALL;
-            let may_grow =
-                queue.threads < self.cores || (is_stalled && queue.threads < MAX_THREADS);
-            if may_grow && queue.has_room_for(caller) {
-                self.add_thread(&mut queue);
+            if queue.brisk_threads() < self.cores {
+                self.add_thread(&mut queue, caller);
             }
         }
     }
 
-    fn enqueue(self: &Arc<Self>, caller: Arc<str>, work: Box<dyn FnOnce() + Send>) -> u64 {
+    fn enqueue(self: &Arc<Self>, caller: &str, work: Box<dyn FnOnce() + Send>) -> u64 {
         let mut queue = self.queue.lock();
         let ticket = queue.next_ticket;
         queue.next_ticket += 1;
-        queue.jobs.push_back(Job { ticket, caller, work });
-        if queue.threads == 0 {
-            self.add_thread(&mut queue);
+        queue.jobs.push_back(Job { ticket, caller: caller.into(), work });
+        if queue.brisk_threads() == 0 {
+            self.add_thread(&mut queue, caller);
         }
         ticket
     }
 
-    fn add_thread(self: &Arc<Self>, queue: &mut Queue) {
+    fn add_thread(self: &Arc<Self>, queue: &mut Queue, for_caller: &str) {
+        if queue.threads == MAX_THREADS || !queue.has_room_for(for_caller) {
+            return;
+        }
         queue.threads += 1;
         let threads = self.clone();
         tokio::task::spawn_blocking(move || {
-            let mut last_caller = None;
-            while let Some(Job { caller, work, .. }) = threads.next_job_or_retire(last_caller) {
+            let mut finished = None;
+            while let Some(Job { ticket, work, .. }) = threads.next_job_or_retire(finished) {
                 // The job's caller hears of a panic through its channel.
                 let _ = catch_unwind(AssertUnwindSafe(work));
-                last_caller = Some(caller);
+                finished = Some(ticket);
             }
         });
     }
 
-    fn next_job_or_retire(&self, last_caller: Option<Arc<str>>) -> Option<Job> {
+    fn next_job_or_retire(&self, finished: Option<u64>) -> Option<Job> {
         let mut queue = self.queue.lock();
-        if let Some(place) =
-            queue.running.iter().position(|caller| Some(caller) == last_caller.as_ref())
-        {
-            queue.running.swap_remove(place);
-        }
+        queue.running.retain(|job| Some(job.ticket) != finished);
+        let is_needed = queue.brisk_threads() <= self.cores;
         let place = queue.jobs.iter().position(|job| queue.has_room_for(&job.caller));
-        let next = place.and_then(|place| queue.jobs.remove(place));
+        let next = place.filter(|_| is_needed).and_then(|place| queue.jobs.remove(place));
         match &next {
-            Some(job) => {
-                queue.last_start = Instant::now();
-                queue.running.push(job.caller.clone());
+            Some(Job { ticket, caller, .. }) => {
+                let (ticket, caller) = (*ticket, caller.clone());
+                queue.running.push(Running { ticket, caller, since: Instant::now() });
             }
             None => queue.threads -= 1,
         }
@@ -134,7 +130,12 @@ impl Threads {
 }
 
 impl Queue {
+    /// Those that are not held by a slow job.
+    fn brisk_threads(&self) -> usize {
+        self.threads - self.running.iter().filter(|job| job.since.elapsed() > SLOW).count()
+    }
+
     fn has_room_for(&self, caller: &str) -> bool {
-        self.running.iter().filter(|running| ***running == *caller).count() < MAX_THREADS_PER_CALLER
+        self.running.iter().filter(|job| *job.caller == *caller).count() < MAX_THREADS_PER_CALLER
     }
 }

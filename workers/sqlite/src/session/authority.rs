@@ -73,8 +73,8 @@ impl Authority {
                 !is_among(pragma_name, ACTS)
             }
             AuthAction::Pragma { pragma_name, .. } => is_among(pragma_name, REPORTS_ON),
-            // Even for a reader, because R-trees prepare their writes when they are first read. None
-            // can run: a reader's statement must be read-only, and so is its connection.
+            // Even for a reader, because R-trees prepare their writes when they are first read.
+            // None can run: a reader's statement must be read-only, and so is its connection.
             AuthAction::Insert { .. } | AuthAction::Update { .. } | AuthAction::Delete { .. } => {
                 true
             }

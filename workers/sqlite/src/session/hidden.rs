@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 
 use super::Session;
 use crate::fault::Fault;
@@ -33,8 +33,7 @@ impl Hidden {
         hidden.tables.extend(INTERNAL.iter().map(|name| (*name).to_owned()));
         for (name, number) in names.iter().zip(1..) {
             if !hidden.add(session, &tables, &name.trim().to_ascii_lowercase())? {
-                return Err(Fault::Final(Error::new(
-                    Code::Unavailable,
+                return Err(Fault::Final(Error::unavailable(
                     format!("entry {number} of this source's `hide` names nothing in the database"),
                     "Have the administrator correct it. Until then nothing is served.",
                 )));
@@ -43,7 +42,8 @@ impl Hidden {
         for table in tables.iter().filter(|table| table.kind == "virtual") {
             // An index of words holds them whichever column is asked for.
             if hidden.has_any_of(&table.name) || hidden.is_named_in(&table.definition) {
-                let sql = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND instr(name, ?1 || '_') = 1";
+                let sql = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND \
+                    instr(name, ?1 || '_') = 1";
                 let shadows: Vec<String> = session.inspect(sql, [&table.name], |row| row.get(0))?;
                 hidden.tables.extend(
                     shadows.iter().chain([&table.name]).map(|name| name.to_ascii_lowercase()),
@@ -146,8 +146,7 @@ impl Words {
 }
 
 pub fn refusal() -> Error {
-    Error::new(
-        Code::Denied,
+    Error::denied(
         "the statement would touch data that this source hides",
         "Name the columns that describe_table shows, instead of *, and join with ON. Use \
          list_tables and describe_table for the schema.",

@@ -126,7 +126,10 @@ pub fn feed(value: ValueRef<'_>, mut sink: impl FnMut(&[u8])) {
 fn sample(value: ValueRef<'_>) -> Value {
     match value {
         ValueRef::Text(bytes) if bytes.len() > LONGEST_SAMPLE_VALUE => {
-            json!({ "starts": String::from_utf8_lossy(&bytes[..LONGEST_SAMPLE_VALUE]), "bytes": bytes.len() })
+            json!({
+                "starts": String::from_utf8_lossy(&bytes[..LONGEST_SAMPLE_VALUE]),
+                "bytes": bytes.len(),
+            })
         }
         ValueRef::Blob(bytes) if bytes.len() > LONGEST_SAMPLE_VALUE => {
             json!({ "blob_bytes": bytes.len() })

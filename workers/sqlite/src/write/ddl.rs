@@ -57,7 +57,13 @@ impl Before {
                 (_, None) => "removed",
                 _ => "altered",
             };
-            let mut entry = json!({ "change": change, "type": kind, "name": name, "before": before, "after": after });
+            let mut entry = json!({
+                "change": change,
+                "type": kind,
+                "name": name,
+                "before": before,
+                "after": after,
+            });
             digest.update(entry.to_string());
             match (kind.as_str(), self.rows_at_stake) {
                 ("table", Some(rows)) if *name == self.object => {

@@ -100,7 +100,8 @@ unsafe extern "C" fn hook(
 /// # Safety
 /// `value` is a protected value that outlives the result.
 unsafe fn read<'a>(value: *mut ffi::sqlite3_value) -> ValueRef<'a> {
-    // SAFETY: as the caller promises. The length is asked for after the pointer, as SQLite requires.
+    // SAFETY: as the caller promises. The length is asked for after the pointer, as SQLite
+    // requires.
     unsafe {
         let bytes = |start: *const u8| match start.is_null() {
             true => &[][..],

@@ -130,7 +130,12 @@ impl<'a> Run<'a> {
         self.room = self.room.saturating_sub(page.columns.len() + page.rows.len() + 64);
         let columns: Value = serde_json::from_str(&page.columns)?;
         let rows: Value = serde_json::from_str(&format!("[{}]", page.rows))?;
-        self.returned.push(object! { "truncated": page.cut_by.is_some(), "count": page.count, "columns": columns, "rows": rows });
+        self.returned.push(object! {
+            "truncated": page.cut_by.is_some(),
+            "count": page.count,
+            "columns": columns,
+            "rows": rows,
+        });
         Ok(())
     }
 
@@ -170,7 +175,8 @@ impl<'a> Run<'a> {
                 Page::of(&mut write.statement, self.bounds, RowFormat::Arrays)?;
             }
             let sql = r#"SELECT DISTINCT c."table" || '.' || k."from" || ' refers to ' || c.parent
-                FROM pragma_foreign_key_check AS c JOIN pragma_foreign_key_list(c."table") AS k ON k.id = c.fkid LIMIT 5"#;
+                FROM pragma_foreign_key_check AS c
+                JOIN pragma_foreign_key_list(c."table") AS k ON k.id = c.fkid LIMIT 5"#;
             session.inspect(sql, [], |row| row.get(0))
         };
         // Outside the transaction, which OR ROLLBACK ends, the statement would be committed.
@@ -195,7 +201,10 @@ impl<'a> Run<'a> {
             self.changes.tables.iter().filter(|(table, _)| self.session.shows(table, ""))
         {
             changes.push(json!({
-                "table": table, "inserted": tally.inserted, "updated": tally.updated, "deleted": tally.deleted,
+                "table": table,
+                "inserted": tally.inserted,
+                "updated": tally.updated,
+                "deleted": tally.deleted,
                 "by_triggers_or_cascades": tally.indirect,
             }));
             samples.extend(self.named(table, &tally.samples));
@@ -242,7 +251,13 @@ impl<'a> Run<'a> {
                 .filter_map(|(column, value)| Some((column.name.clone(), value.clone()?)))
                 .collect()
         };
-        let named = |sample: &Sample| json!({ "table": table, "before": sample.before.as_ref().map(row), "after": sample.after.as_ref().map(row) });
+        let named = |sample: &Sample| {
+            json!({
+                "table": table,
+                "before": sample.before.as_ref().map(row),
+                "after": sample.after.as_ref().map(row),
+            })
+        };
         samples.iter().map(named).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Decides what one statement of a write is, and whether it may run at all.
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use bulkhead_sql::dialect::SQLiteDialect;
 use bulkhead_sql::{Kind, Token, Tokens};
 use rusqlite::Statement;
@@ -31,8 +31,7 @@ impl<'a> Write<'a> {
             }
             _ => {
                 let hint = "Send INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. Read with run_sql.";
-                return Err(Error::new(
-                    Code::Denied,
+                return Err(Error::denied(
                     "this tool runs only statements that change data or schema",
                     hint,
                 )
@@ -71,11 +70,7 @@ fn check_hidden(
 ) -> Result<(), Error> {
     if kind.is_ddl() {
         let message = "a source that hides data allows no DDL, which could rename or copy it";
-        return Err(Error::new(
-            Code::Denied,
-            message,
-            "Ask the database's owner to change the schema.",
-        ));
+        return Err(Error::denied(message, "Ask the database's owner to change the schema."));
     }
     // SQLite does not say which columns an INSERT sets, and a UNIQUE one would confirm a guess.
     if kind == Kind::Insert && hidden.has_any_of(table) {

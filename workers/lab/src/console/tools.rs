@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error, Object, object};
+use bulkhead_ipc::{Error, Object, object};
 use bulkhead_worker::Stop;
 use regex_lite::RegexBuilder;
 
@@ -15,9 +15,7 @@ const MAX_PATTERNS: usize = 8;
 
 fn opened(request: Request<'_>) -> Result<Arc<Console>, Error> {
     let console = request.lab.consoles.get(request.held_board()?, request.text("console"));
-    console.ok_or_else(|| {
-        Error::new(Code::NotFound, "that console is not open", "Call console_open first.")
-    })
+    console.ok_or_else(|| Error::not_found("that console is not open", "Call console_open first."))
 }
 
 pub async fn open(request: Request<'_>) -> Result<Object, Error> {
@@ -42,21 +40,23 @@ pub async fn send(request: Request<'_>) -> Result<Object, Error> {
         request.free_board().and_then(|_| opened(request))?,
     );
     if text.len() > MAX_INPUT_BYTES {
-        return Err(Error::new(
-            Code::TooLarge,
+        return Err(Error::too_large(
             format!("the text is over {MAX_INPUT_BYTES} bytes"),
             "Send it in parts.",
         ));
     }
     let offset = console.end();
     console
-        .send(&format!("{text}{}", if request.flag("newline") == Some(false) { "" } else { "\r" }))
+        .send(&format!(
+            "{text}{}",
+            if request.call.flag("newline") == Some(false) { "" } else { "\r" }
+        ))
         .await?;
     Ok(object! { "offset": offset })
 }
 
 pub fn read(request: Request<'_>) -> Result<Object, Error> {
-    Ok(excerpt(&*opened(request)?, request.number("offset").unwrap_or(0), request.room()))
+    Ok(excerpt(&*opened(request)?, request.call.number("offset").unwrap_or(0), request.room()))
 }
 
 fn excerpt(console: &Console, offset: u64, most: usize) -> Object {
@@ -67,14 +67,21 @@ fn excerpt(console: &Console, offset: u64, most: usize) -> Object {
     }
     let next_offset = start + bytes.len() as u64;
     object! {
-        "offset": start, "next_offset": next_offset, "truncated": next_offset < console.end(), "gap_bytes": start.saturating_sub(offset),
-        "connected": console.is_connected(), "text": String::from_utf8_lossy(&bytes),
+        "offset": start,
+        "next_offset": next_offset,
+        "truncated": next_offset < console.end(),
+        "gap_bytes": start.saturating_sub(offset),
+        "connected": console.is_connected(),
+        "text": String::from_utf8_lossy(&bytes),
     }
 }
 
 pub async fn expect(request: Request<'_>, stop: &Stop) -> Result<Object, Error> {
-    let (console, offset, patterns) =
-        (opened(request)?, request.number("offset").unwrap_or(0), request.list("patterns"));
+    let (console, offset, patterns) = (
+        opened(request)?,
+        request.call.number("offset").unwrap_or(0),
+        request.call.texts("patterns").unwrap_or_default(),
+    );
     let refusal =
         |why| Error::invalid(why, format!("Give 1 to {MAX_PATTERNS} short regular expressions."));
     if !(1..=MAX_PATTERNS).contains(&patterns.len()) {
@@ -86,7 +93,7 @@ pub async fn expect(request: Request<'_>, stop: &Stop) -> Result<Object, Error> 
             .build()
             .map_err(|cause| refusal(cause.to_string()))
     });
-    let timeout = Duration::from_secs(request.number("timeout_seconds").unwrap_or(10))
+    let timeout = Duration::from_secs(request.call.number("timeout_seconds").unwrap_or(10))
         .min(stop.remaining().mul_f32(0.9));
     let found = console.expect(offset, &patterns.collect::<Result<Vec<_>, _>>()?, timeout).await?;
     // The end of what came, since that is where the match or the trouble is.

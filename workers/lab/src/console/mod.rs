@@ -1,17 +1,19 @@
 //! Serial consoles, on a tty or the farm's ser2net port. Output is kept by offset, so reading it
 //! consumes nothing.
 
+pub mod search;
+pub mod telnet;
+pub mod tools;
+mod tty;
+
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
+use bulkhead_worker::lengthy;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::termios::{self, BaudRate, ControlFlags, SetArg};
 use parking_lot::Mutex;
 use regex_lite::Regex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,9 +21,12 @@ use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use self::search::{Match, earliest_match};
+use self::telnet::Telnet;
 use crate::Lab;
 use crate::farm::Place;
 
+const STEPS_PER_BYTE: usize = 256;
 const KEPT_BYTES: usize = 256 << 10;
 
 /// A board, and a console's name. The board's first console has none.
@@ -64,13 +69,6 @@ impl Drop for Console {
     }
 }
 
-pub struct Match {
-    pub pattern: usize,
-    pub groups: Vec<String>,
-    /// The offset after it.
-    pub end: u64,
-}
-
 /// The board's console, connected now if it is not yet.
 pub async fn attach(
     lab: &Lab,
@@ -82,80 +80,35 @@ pub async fn attach(
         return Ok(console);
     }
     let settings = lab.settings.board(board);
-    let none = || {
-        Error::new(
-            Code::NotFound,
-            format!("{board} has no such console"),
-            "Call get_console_names.",
-        )
+    let tty = settings.tty.as_ref().filter(|_| name.is_none_or(|name| name == "tty"));
+    let fd = match tty {
+        Some(path) => tty::open(path, settings.baud).map_err(|cause| {
+            let hint = "Check the cable. After replugging it, restart the lab worker.";
+            Error::unavailable(format!("cannot open {}: {cause}", path.display()), hint)
+        })?,
+        None => connect_at_farm(lab, board, caller, name).await?,
     };
-    let (fd, is_telnet) =
-        match settings.tty.as_ref().filter(|_| name.is_none_or(|name| name == "tty")) {
-            Some(tty) => {
-                let cannot = |cause| {
-                    Error::new(
-                        Code::Unavailable,
-                        format!("cannot open {}: {cause}", tty.display()),
-                        "Check the cable. After replugging it, restart the lab worker.",
-                    )
-                };
-                (open_tty(tty, settings.baud).map_err(cannot)?, false)
-            }
-            None => {
-                let ports = Place::find(lab, board, caller)
-                    .await?
-                    .ok_or_else(none)?
-                    .confirm()
-                    .await?
-                    .serial_ports();
-                let (host, port) = ports
-                    .into_iter()
-                    .find(|port| name.is_none_or(|name| name == port.name))
-                    .and_then(|port| port.address)
-                    .ok_or_else(none)?;
-                (lab.helper.connect(host, port).await?, true)
-            }
-        };
     // Offsets go on from where a lost connection left them.
     let end = lab.consoles.get(board, name).map_or(0, |lost| lost.end());
-    let console = Arc::new(
-        Console::new(fd, is_telnet, end, Duration::from_millis(settings.pace_ms))
-            .map_err(Error::internal)?,
-    );
+    let pace = Duration::from_millis(settings.pace_ms);
+    let console = Arc::new(Console::new(fd, tty.is_none(), end, pace).map_err(Error::internal)?);
     lab.consoles.0.lock().insert((board.to_owned(), name.map(String::from)), console.clone());
     Ok(console)
 }
 
-fn open_tty(path: &Path, baud: u32) -> std::io::Result<OwnedFd> {
-    use BaudRate::*;
-    let rates = [
-        (9600, B9600),
-        (19_200, B19200),
-        (38_400, B38400),
-        (57_600, B57600),
-        (115_200, B115200),
-        (230_400, B230400),
-        (460_800, B460800),
-        (921_600, B921600),
-        (1_500_000, B1500000),
-    ];
-    let (_, rate) = rates
-        .into_iter()
-        .find(|(known, _)| *known == baud)
-        .ok_or(std::io::Error::other(format!("{baud} is not a baud rate")))?;
-    let tty = File::options()
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK)
-        .open(path)?;
-    let mut mode = termios::tcgetattr(&tty)?;
-    termios::cfmakeraw(&mut mode);
-    termios::cfsetspeed(&mut mode, rate)?;
-    mode.control_flags |= ControlFlags::CLOCAL | ControlFlags::CREAD;
-    termios::tcsetattr(&tty, SetArg::TCSANOW, &mode)?;
-    // What came before is an earlier holder's.
-    termios::tcflush(&tty, termios::FlushArg::TCIOFLUSH)?;
-    Ok(tty.into())
+async fn connect_at_farm(
+    lab: &Lab,
+    board: &str,
+    caller: &str,
+    name: Option<&str>,
+) -> Result<OwnedFd, Error> {
+    let none =
+        || Error::not_found(format!("{board} has no such console"), "Call get_console_names.");
+    let place = Place::find(lab, board, caller).await?.ok_or_else(none)?;
+    let mut ports = place.confirm().await?.serial_ports().into_iter();
+    let port = ports.find(|port| name.is_none_or(|name| name == port.name));
+    let (host, port) = port.and_then(|port| port.address).ok_or_else(none)?;
+    lab.helper.connect(host, port).await
 }
 
 impl Console {
@@ -222,31 +175,15 @@ impl Console {
             loop {
                 captured.mark_unchanged();
                 let (start, bytes) = self.read(offset, usize::MAX);
-                // One mark for each stray byte, so that places in the text are offsets.
-                let text =
-                    String::from_iter(bytes.utf8_chunks().map(|chunk| {
-                        chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())
-                    }));
-                let found = patterns
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(at, pattern)| Some((pattern.captures(&text)?, at)));
-                if let Some((found, pattern)) =
-                    found.min_by_key(|(found, _)| found.get(0).map(|whole| whole.start()))
-                {
-                    let groups = found
-                        .iter()
-                        .map(|group| group.map_or("", |group| group.as_str()).to_owned())
-                        .collect();
-                    return Ok(Match {
-                        pattern,
-                        groups,
-                        end: start + found.get(0).map_or(0, |whole| whole.end()) as u64,
-                    });
+                let (length, patterns) = (bytes.len(), patterns.to_vec());
+                // A caller's patterns can take many steps for each byte.
+                let search = move || earliest_match(&patterns, start, &bytes);
+                if let Some(found) = lengthy(length * STEPS_PER_BYTE, search).await {
+                    return Ok(found);
                 }
                 captured.changed().await.map_err(|_| closed())?;
                 // Searching again for every byte would leave no time for anything else.
-                tokio::time::sleep(Duration::from_millis(5 + bytes.len() as u64 / 2048)).await;
+                tokio::time::sleep(Duration::from_millis(5 + length as u64 / 2048)).await;
             }
         };
         tokio::time::timeout(timeout, search).await.ok().transpose()
@@ -254,33 +191,5 @@ impl Console {
 }
 
 fn closed() -> Error {
-    Error::new(Code::Unavailable, "the console's connection has closed", "Call console_open again.")
-}
-
-/// ser2net's negotiation is dropped. It works without an answer.
-#[derive(Clone, Copy)]
-enum Telnet {
-    Data,
-    Command,
-    Option,
-    Subnegotiation { after_escape: bool },
-}
-
-impl Telnet {
-    fn passes(&mut self, byte: u8) -> bool {
-        const ESCAPE: u8 = 255;
-        let (next, is_data) = match (*self, byte) {
-            (Self::Data, ESCAPE) => (Self::Command, false),
-            (Self::Data, _) | (Self::Command, ESCAPE) => (Self::Data, true),
-            (Self::Command, 251..=254) => (Self::Option, false),
-            (Self::Command, 250) => (Self::Subnegotiation { after_escape: false }, false),
-            (Self::Command | Self::Option, _)
-            | (Self::Subnegotiation { after_escape: true }, 240) => (Self::Data, false),
-            (Self::Subnegotiation { after_escape }, _) => {
-                (Self::Subnegotiation { after_escape: byte == ESCAPE && !after_escape }, false)
-            }
-        };
-        *self = next;
-        is_data
-    }
+    Error::unavailable("the console's connection has closed", "Call console_open again.")
 }

@@ -1,0 +1,83 @@
+//! A commit: its intent on disk, then the worker, then its outcome.
+
+use std::collections::HashMap;
+
+use bulkhead_ipc::{Code, Commit, Error, Object, Request, object};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::plans::Ticket;
+use super::{Outcome, Write};
+use crate::front::answer::Answer;
+use crate::front::link::Failure;
+
+impl Write {
+    /// A task of its own, so that a client who hangs up does not cancel it.
+    pub(super) async fn commit_detached(self, ticket: Option<Ticket>) -> Outcome {
+        let task = self.front.work.clone().spawn(async move {
+            let outcome = self.commit(ticket.as_ref()).await;
+            if let Some(ticket) = ticket {
+                self.front.plans.lock().settle(&self.key, ticket, &outcome);
+            }
+            outcome
+        });
+        task.await.unwrap_or_else(|_| Err(Error::outcome_unknown("the commit's task panicked")))
+    }
+
+    async fn commit(&self, ticket: Option<&Ticket>) -> Outcome {
+        let mut intent = object! { "event": "intent" };
+        intent.extend(self.facts.clone());
+        if let Some(Ticket { plan_id, approved_by, .. }) = ticket {
+            intent.extend(object! { "plan_id": plan_id, "approved_by": approved_by });
+        }
+        let intent = self.front.audit.intent(intent).await?;
+        let outcome = self.send(ticket.and_then(|ticket| ticket.fingerprint.clone())).await;
+
+        let mut record = self.record("outcome", outcome.as_ref().err());
+        record.retain(|key, _| !key.starts_with("arguments"));
+        if let Some(result) = outcome.as_ref().ok().and_then(|answer| fields_of(&answer.text)) {
+            let known = |key: &str| Some((key.to_owned(), json!(result.get(key)?)));
+            record.extend(["rows_affected", "job_id"].into_iter().filter_map(known));
+        }
+        self.front.audit.outcome(intent, record).await;
+
+        let mut keys = object! { "mutation_applied": true };
+        keys.extend(ticket.map(|ticket| ("plan_id".to_owned(), json!(ticket.plan_id))));
+        outcome.map(|answer| with_keys(answer, &keys))
+    }
+
+    async fn send(&self, fingerprint: Option<String>) -> Outcome {
+        let (source, call) = (&self.source, self.call.clone());
+        let commit = Commit { call, max_risk: source.settings.max_risk(), fingerprint };
+        match source.ask(Request::Commit(commit), source.timeout(), self.interest.clone()).await {
+            Err(unsent @ (Failure::Full | Failure::Closed)) => Err(source.explain(unsent)),
+            Err(lost) => Err(Error::outcome_unknown(&source.explain(lost).message)),
+            Ok(Err(error)) => match source.shorten(error) {
+                error if error.code == Code::Internal => {
+                    Err(Error::outcome_unknown(&error.message))
+                }
+                error => Err(error),
+            },
+            Ok(Ok(text)) => Ok(match source.within_cap(text) {
+                Ok(text) => Answer::of_worker(text, self.is_relayed),
+                // The change was made, however long the worker's account of it.
+                Err(_) => Answer::of_front(json!({ "truncated": true })),
+            }),
+        }
+    }
+}
+
+fn fields_of(object: &str) -> Option<HashMap<String, &RawValue>> {
+    serde_json::from_str(object).ok()
+}
+
+/// Adds the keys that a JSON object lacks, and leaves the rest of its text as it is.
+pub(super) fn with_keys(mut answer: Answer, keys: &Object) -> Answer {
+    let Some(known) = fields_of(&answer.text) else { return answer };
+    let added = keys.iter().filter(|(key, _)| !known.contains_key(*key));
+    let mut fields = Vec::from_iter(added.map(|(key, value)| format!("{}:{value}", json!(key))));
+    let trimmed = answer.text.trim();
+    fields.extend((!known.is_empty()).then(|| trimmed[1..trimmed.len() - 1].to_owned()));
+    answer.text = format!("{{{}}}", fields.join(","));
+    answer
+}
