@@ -11,7 +11,7 @@ WORKERS = sqlite faircom rest docs plugin
 PACKAGES = $(CURDIR)/target/packages
 
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
-	test-kernel soak farm lint bench bench-farm
+	test-kernel soak fuzz farm lint bench bench-farm
 
 # The same executables go into both packages, whichever flags their tools set.
 build:
@@ -89,7 +89,12 @@ test-kernel:
 	tests/packages/kernel
 
 soak:
-	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite faults:: -- --nocapture
+	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite faults::soak -- --nocapture
+
+# SECONDS for each target, or for those in ONLY.
+fuzz:
+	tests/outside/install fuzz
+	tests/fuzz/run $(or $(SECONDS),180) $(ONLY)
 
 farm: build
 	tests/outside/install farm
@@ -98,7 +103,7 @@ farm: build
 lint:
 	tests/outside/install lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo deny --log-level error check licenses bans sources
 	shellcheck $(SCRIPTS)
 	$(BULKHEAD_TOOLS)/python/bin/ruff check --line-length 100 tests

@@ -16,3 +16,9 @@ mod text;
 mod usage;
 
 pub use cli::main;
+
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::front::arguments::check as check_arguments;
+    pub use crate::front::jsonrpc::{parse, split_batch};
+}

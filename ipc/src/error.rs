@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Object;
+
+const MAX_DETAILED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,14 +43,14 @@ impl fmt::Display for Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Error {
+pub struct Error<Details = Box<Object>> {
     pub code: Code,
     /// The cause.
     pub message: String,
     /// The next step.
     pub hint: String,
     pub retryable: bool,
-    pub details: Box<Object>,
+    pub details: Details,
 }
 
 impl Error {
@@ -92,6 +95,16 @@ impl Error {
             message,
             "Read the data to see which, before you send it again.",
         )
+    }
+
+    /// A long one loses its details, whose tree could be many times as large as their text.
+    pub(crate) fn from_untrusted(json: &[u8]) -> serde_json::Result<Self> {
+        if json.len() <= MAX_DETAILED_BYTES {
+            return serde_json::from_slice(json);
+        }
+        let Error { code, message, hint, retryable, details: IgnoredAny } =
+            serde_json::from_slice(json)?;
+        Ok(Self { retryable, ..Self::new(code, message, hint) })
     }
 
     #[must_use]

@@ -12,7 +12,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::Receiver;
 
-use crate::{Reply, Request};
+use crate::{Error, Reply, Request};
 
 pub const VERSION: u8 = 1;
 /// No frame is longer, whatever the configuration says.
@@ -69,7 +69,7 @@ impl Body for Reply {
         match kind {
             RESULT => Ok(Self::Result(str::from_utf8(body).map_err(malformed)?.to_owned())),
             PROGRESS => Ok(Self::Progress(serde_json::from_slice(body)?)),
-            ERROR => Ok(Self::Error(serde_json::from_slice(body)?)),
+            ERROR => Ok(Self::Error(Error::from_untrusted(body)?)),
             _ => Err(malformed(format!("a frame of kind {kind} is not a reply"))),
         }
     }
@@ -168,7 +168,6 @@ pub async fn write_all<B: Body>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
 
     #[test]
     fn frames_survive_being_split_anywhere() {

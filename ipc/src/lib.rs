@@ -21,7 +21,7 @@ pub use channel::Channel;
 pub use error::{Code, Error};
 pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
 pub use room::spend;
-pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in};
+pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in, spellings};
 pub use setup::{
     Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,
 };

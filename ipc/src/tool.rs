@@ -44,7 +44,7 @@ impl Risk {
 }
 
 /// How MCP offers it. A resource's result is JSON, and a prompt's is text.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
     #[default]

@@ -31,30 +31,51 @@ pub fn large_table() {
     });
     let joined = "FROM sales LEFT JOIN regions ON id = region_id";
     header(&["Tool", "Seconds", "The shell's", "Ratio"]);
-    for (tool, arguments, figure, sql) in [
-        ("query_rows", json!({
-            "filters": { "region": "Region 3", "amount_min": 2000 },
-        }), "/total", format!("SELECT count(*) {joined} WHERE name = 'Region 3' AND \
-            amount >= 2000")),
-        ("aggregate_stats", json!({
-            "group_by": "region",
-            "metric": "sum",
-            "column": "amount",
-        }), "/results/0/sum_amount", format!("SELECT sum(amount), name {joined} GROUP BY \
-            region_id ORDER BY 1 DESC")),
-        ("rate_analysis", json!({
-            "outcome": "returned",
-            "dimension": "region",
-        }), "/results/0/rate_pct", format!("SELECT round(100.0 * sum(returned) / \
-            count(returned), 2), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
-        ("describe_column", json!({ "column": "region" }), "/distribution/0/count", format!("SELECT count(*), name {joined} GROUP BY region_id ORDER BY 1 DESC")),
-        ("describe_column", json!({ "column": "amount" }), "/sum", "SELECT sum(amount), min(amount), max(amount), avg(amount), count(amount), (SELECT amount FROM sales ORDER BY 1 LIMIT 1 OFFSET 5000000) FROM sales".to_owned()),
-    ] {
+    let by_region =
+        |figure| format!("SELECT {figure}, name {joined} GROUP BY region_id ORDER BY 1 DESC");
+    let mut race = |tool: &str, arguments, figure: &str, sql: String| {
         let (ours, answer) = seconds(|| agent.call(tool, arguments));
-        let (shells, text) = seconds(|| Output::of(Command::new("sqlite3").arg(site.path("data/app.db")).arg(sql)).ok());
-        assert_eq!(answer.pointer(figure).unwrap().as_f64(), text.split(['|', '\n']).next().unwrap().parse().ok());
-        row(&[&format!("{tool} {figure}"), &format!("{ours:.2}"), &format!("{shells:.2}"), &format!("{:.2}", ours / shells)]);
-    }
+        let mut shell = Command::new("sqlite3");
+        let (shells, text) =
+            seconds(|| Output::of(shell.arg(site.path("data/app.db")).arg(sql)).ok());
+        let expected = text.split(['|', '\n']).next().unwrap().parse().ok();
+        assert_eq!(answer.pointer(figure).unwrap().as_f64(), expected);
+        let [ours, shells, ratio] =
+            [ours, shells, ours / shells].map(|figure| format!("{figure:.2}"));
+        row(&[&format!("{tool} {figure}"), &ours, &shells, &ratio]);
+    };
+    race(
+        "query_rows",
+        json!({ "filters": { "region": "Region 3", "amount_min": 2000 } }),
+        "/total",
+        format!("SELECT count(*) {joined} WHERE name = 'Region 3' AND amount >= 2000"),
+    );
+    race(
+        "aggregate_stats",
+        json!({ "group_by": "region", "metric": "sum", "column": "amount" }),
+        "/results/0/sum_amount",
+        by_region("sum(amount)"),
+    );
+    race(
+        "rate_analysis",
+        json!({ "outcome": "returned", "dimension": "region" }),
+        "/results/0/rate_pct",
+        by_region("round(100.0 * sum(returned) / count(returned), 2)"),
+    );
+    race(
+        "describe_column",
+        json!({ "column": "region" }),
+        "/distribution/0/count",
+        by_region("count(*)"),
+    );
+    race(
+        "describe_column",
+        json!({ "column": "amount" }),
+        "/sum",
+        "SELECT sum(amount), min(amount), max(amount), avg(amount), count(amount),
+            (SELECT amount FROM sales ORDER BY 1 LIMIT 1 OFFSET 5000000) FROM sales"
+            .to_owned(),
+    );
     let peak = agent.process().child("app").field("status", "VmHWM");
     println!(
         "\nStart and list_tables took {:.0} ms. The worker's peak was {peak} kB.",

@@ -72,7 +72,7 @@ pub fn rest() {
     };
     let [ours, theirs] = &mut [daemon.port, port]
         .map(|port| move |time| load::over_http(port, "/mcp", 16, time, &call));
-    let figures = load::compare(&mut [ours, theirs]);
+    let figures = load::compare(load::ROUND, &mut [ours, theirs]);
     println!(
         "Calls a second at 16 connections: {:.0}, and FastMCP {:.0}",
         figures[0].per_second, figures[1].per_second
@@ -100,7 +100,9 @@ pub fn docs() {
         )
         .at_least()
     };
-    let figures = load::compare(&mut [&mut |time| load::over_stream(&mut agent, time, &search)])[0];
+    let figures =
+        load::compare(load::ROUND, &mut [&mut |time| load::over_stream(&mut agent, time, &search)])
+            [0];
     println!(
         "A search of 5,000 pages: median {:.2} ms, p99 {:.2} ms",
         figures.median_ms, figures.p99_ms
@@ -109,19 +111,17 @@ pub fn docs() {
 
 pub fn plugin() {
     let (site, script) = (Site::new(), repository("tests/outside/fixture_plugin.py"));
-    site.configure(&format!(
-        "[sources.it]\nkind = 'plugin'\nprefix = ''\n\
-        command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n\
-        read_tools = ['*']"
-    ));
+    site.add_plugin("it", "prefix = ''\nread_tools = ['*']");
     let (mut through, mut direct) =
         (site.stdio(), Session::spawn(Command::new("/usr/bin/python3").arg("-u").arg(script)));
     let _banner = direct.receive_line();
     let call = |n| Exchange::call(n, "test_simple_text", json!({}), vec![("plain".to_owned(), 1)]);
-    let figures = load::compare(&mut [
-        &mut |time| load::over_stream(&mut direct, time, &call),
-        &mut |time| load::over_stream(&mut through, time, &call),
-    ]);
+    let figures = load::compare(
+        load::ROUND,
+        &mut [&mut |time| load::over_stream(&mut direct, time, &call), &mut |time| {
+            load::over_stream(&mut through, time, &call)
+        }],
+    );
     println!(
         "The median call on stdio: {:.3} ms direct, {:.3} ms through Bulkhead",
         figures[0].median_ms, figures[1].median_ms

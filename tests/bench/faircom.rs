@@ -6,12 +6,12 @@ use crate::load::{self, Exchange};
 use crate::support::faircom::FairCom;
 use crate::{header, row};
 
+pub const PARTS_TABLE: &str = "CREATE TABLE parts (id INTEGER PRIMARY KEY, sku, name, price);
+    INSERT INTO parts SELECT value, printf('SKU-%06d', value), 'Flange bolt', value / 8.0
+    FROM generate_series(1, 35000);";
+
 pub fn overhead() {
-    let server = FairCom::start(
-        "CREATE TABLE parts (id INTEGER PRIMARY KEY, sku, name, price);
-         INSERT INTO parts SELECT value, printf('SKU-%06d', value), 'Flange bolt', value / 8.0 \
-         FROM generate_series(1, 30000);",
-    );
+    let server = FairCom::start(PARTS_TABLE);
     server.state().tokens.insert("direct".to_owned());
     let site = server.site("max_rows = 20000\nmax_result_bytes = 16000000");
     let daemon = site.daemon();
@@ -45,10 +45,13 @@ pub fn overhead() {
             let (sql, expected) = query(n);
             Exchange::call(n, "sql_query", json!({ "statement": sql }), expected)
         };
-        let figures = load::compare(&mut [
-            &mut |time| load::over_http(server.stub.port, "/api", 1, time, &direct),
-            &mut |time| load::over_http(daemon.port, "/mcp", 1, time, &through),
-        ]);
+        let figures = load::compare(
+            load::ROUND,
+            &mut [
+                &mut |time| load::over_http(server.stub.port, "/api", 1, time, &direct),
+                &mut |time| load::over_http(daemon.port, "/mcp", 1, time, &through),
+            ],
+        );
         let (direct, through) = (figures[0].median_ms, figures[1].median_ms);
         let ms = |time: f64| format!("{time:.3} ms");
         row(&[

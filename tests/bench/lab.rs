@@ -28,10 +28,12 @@ pub fn status() {
         )
         .at_least()
     };
-    let figures = load::compare(&mut [
-        &mut |time| load::over_stream(&mut ours, time, &workload),
-        &mut |time| load::over_stream(&mut theirs, time, &workload),
-    ]);
+    let figures = load::compare(
+        load::ROUND,
+        &mut [&mut |time| load::over_stream(&mut ours, time, &workload), &mut |time| {
+            load::over_stream(&mut theirs, time, &workload)
+        }],
+    );
     header(&["Median, on stdio", "Bulkhead", "fc-mcp", "Lead"]);
     let (ours, theirs) = (figures[0].median_ms, figures[1].median_ms);
     row(&[

@@ -10,9 +10,8 @@ use tokio::net::TcpStream;
 
 use crate::support::{Http, Session, request};
 
-const WARM_UP: Duration = Duration::from_millis(500);
-const ROUND: Duration = Duration::from_millis(1500);
-const ROUNDS: usize = 3;
+pub const ROUND: Duration = Duration::from_secs(1);
+const ROUNDS: usize = 5;
 const MAX_CALLS: u64 = 2_000_000;
 
 /// One request, and what its answer must hold: each text, so many times.
@@ -69,11 +68,14 @@ impl Figures {
 }
 
 /// Warms each contender up, lets them take turns, and returns each one's median round.
-pub fn compare(contenders: &mut [&mut dyn FnMut(Duration) -> Figures]) -> Vec<Figures> {
+pub fn compare(
+    round: Duration,
+    contenders: &mut [&mut dyn FnMut(Duration) -> Figures],
+) -> Vec<Figures> {
     let mut rounds = vec![Vec::new(); contenders.len()];
-    contenders.iter_mut().for_each(|run| _ = run(WARM_UP));
+    contenders.iter_mut().for_each(|run| _ = run(round));
     for _ in 0..ROUNDS {
-        contenders.iter_mut().zip(&mut rounds).for_each(|(run, done)| done.push(run(ROUND)));
+        contenders.iter_mut().zip(&mut rounds).for_each(|(run, done)| done.push(run(round)));
     }
     let median = |mut done: Vec<Figures>| {
         done.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));

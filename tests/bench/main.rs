@@ -6,7 +6,9 @@ mod support;
 
 mod analytics;
 mod bridges;
+mod chart;
 mod faircom;
+mod interfaces;
 mod lab;
 mod load;
 mod sqlite;
@@ -15,7 +17,9 @@ type Part = (&'static str, fn());
 
 const PARTS: &[Part] = &[
     ("sqlite-http", sqlite::over_http),
+    ("sqlite-large", sqlite::at_ten_times_the_size),
     ("sqlite-stdio", sqlite::over_stdio),
+    ("interfaces", interfaces::every_family),
     ("analytics", analytics::large_table),
     ("rest", bridges::rest),
     ("docs", bridges::docs),

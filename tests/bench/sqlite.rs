@@ -6,18 +6,19 @@ use serde_json::json;
 
 use crate::load::{self, Exchange};
 use crate::support::*;
-use crate::{header, row};
+use crate::{chart, header, row};
 
-const PARTS: u64 = 35_000;
+pub const PARTS: u64 = 35_000;
+const CONNECTIONS: usize = 16;
 
-fn site() -> Site {
+pub fn site(parts: u64) -> Site {
     let data = format!(
         "PRAGMA foreign_keys = off;
          CREATE TABLE makers (id INTEGER PRIMARY KEY, name TEXT);
          CREATE TABLE parts (id INTEGER PRIMARY KEY, sku TEXT, name TEXT, maker_id INTEGER \
          REFERENCES makers,
              shelf INTEGER, supplier TEXT, weight_grams INTEGER, stock INTEGER, unit_price REAL);
-         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {PARTS})
+         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {parts})
          INSERT INTO parts SELECT i, printf('SKU-%06d', i), 'Flange bolt M' || (i % 24), 1 + i % \
          25, i % 347,
              iif(i % 4, 'Northern Fasteners ' || (i % 90), NULL), i * 7919 % 400000, i * 31 % \
@@ -82,11 +83,11 @@ impl Server {
     }
 
     /// The nth call of a job. No two have the same SQL.
-    fn exchange(self, job: Job, n: u64) -> Exchange {
+    fn exchange(self, job: Job, parts: u64, n: u64) -> Exchange {
         let span = match job {
             Job::Rows(rows) | Job::Group(rows) => rows,
         };
-        let first = 1 + n * 7919 % (PARTS - span);
+        let first = 1 + n * 7919 % (parts - span);
         let last = first + span - 1;
         let (sql, expected) = match job {
             Job::Rows(rows) => (
@@ -117,36 +118,75 @@ enum Job {
     Group(u64),
 }
 
-pub fn over_http() {
-    let site = site();
-    let running = SERVERS.map(|server| server.start_http(&site));
-    let memory = || running.each_ref().map(|(server, _)| proportional_megabytes(server.process()));
-    let idle = memory();
-    header(&["Calls a second", "Connections", "Bulkhead", "Toolbox", "DBHub", "Lead"]);
-    for (name, job, connections) in [
-        ("One row", Job::Rows(1), 16),
-        ("One row", Job::Rows(1), 1),
-        ("One row", Job::Rows(1), 256),
-        ("200 rows", Job::Rows(200), 16),
-        ("3,000 rows", Job::Rows(3000), 16),
-        ("Join and group, 3,500 rows", Job::Group(3500), 16),
-    ] {
-        let mut runs = [0, 1, 2].map(|at| {
-            let (server, port) = (SERVERS[at], running[at].1);
-            move |time| {
-                load::over_http(port, "/mcp", connections, time, &|n| server.exchange(job, n))
-            }
-        });
-        let [a, b, c] = &mut runs;
-        let figures = load::compare(&mut [a, b, c]);
-        let lead = figures[0].per_second / figures[1].per_second.max(figures[2].per_second);
-        let cell = |at: usize| {
-            let load::Figures { per_second, median_ms, p99_ms, bytes } = figures[at];
-            format!("{per_second:.0} ({median_ms:.1} / {p99_ms:.1} ms, {bytes} B)")
-        };
-        row(&[&name, &connections, &cell(0), &cell(1), &cell(2), &format!("{lead:.1}x")]);
+/// The three servers, on one database.
+struct Field {
+    running: [(Running, u16); 3],
+    parts: u64,
+    _site: Site,
+}
+
+impl Field {
+    fn start(parts: u64) -> Self {
+        let site = site(parts);
+        let running = SERVERS.map(|server| server.start_http(&site));
+        header(&[
+            "Calls a second (p99 in ms)",
+            "Connections",
+            "Bulkhead",
+            "Toolbox",
+            "DBHub",
+            "Lead",
+            "Bytes",
+        ]);
+        Self { running, parts, _site: site }
     }
-    println!("\nPSS in MB, in that order: idle {idle:.1?}, and after the load {:.1?}", memory());
+
+    fn megabytes(&self) -> [f64; 3] {
+        self.running.each_ref().map(|(server, _)| proportional_megabytes(server.process()))
+    }
+
+    /// Prints a row, and returns the calls a second.
+    fn race(&self, name: &str, job: Job, connections: usize) -> [f64; 3] {
+        let [a, b, c] = &mut [0, 1, 2].map(|at| {
+            let workload = move |n| SERVERS[at].exchange(job, self.parts, n);
+            move |time| load::over_http(self.running[at].1, "/mcp", connections, time, &workload)
+        });
+        let figures = load::compare(load::ROUND, &mut [a, b, c]);
+        let rates = [0, 1, 2].map(|at| figures[at].per_second);
+        let [a, b, c] = [0, 1, 2].map(|at| format!("{:.0} ({:.1})", rates[at], figures[at].p99_ms));
+        let lead = format!("{:.1}x", rates[0] / rates[1].max(rates[2]));
+        let bytes = format!("{:?}", [0, 1, 2].map(|at| figures[at].bytes));
+        row(&[&name, &connections, &a, &b, &c, &lead, &bytes]);
+        rates
+    }
+}
+
+pub fn over_http() {
+    let field = Field::start(PARTS);
+    let idle = field.megabytes();
+    let jobs = [
+        ("One row", Job::Rows(1)),
+        ("200 rows", Job::Rows(200)),
+        ("3,000 rows", Job::Rows(3000)),
+        ("Join and group over 3,500 rows", Job::Group(3500)),
+    ];
+    let rates = jobs.map(|(name, job)| (name, field.race(name, job, CONNECTIONS)));
+    let loaded = field.megabytes();
+    for connections in [1, 4, 64, 256] {
+        field.race("One row", Job::Rows(1), connections);
+    }
+    println!("\nPSS in MB, idle: {idle:.1?}\nAfter {CONNECTIONS} connections: {loaded:.1?}");
+    println!("After 256: {:.1?}", field.megabytes());
+    let file = repository("target/performance.svg");
+    std::fs::write(&file, chart::bars(["Bulkhead", "Toolbox", "DBHub"], &rates)).unwrap();
+    println!("The chart is {}", file.display());
+}
+
+pub fn at_ten_times_the_size() {
+    let field = Field::start(10 * PARTS);
+    field.race("One row", Job::Rows(1), CONNECTIONS);
+    field.race("30,000 rows", Job::Rows(30_000), CONNECTIONS);
+    field.race("Join and group over 35,000 rows", Job::Group(35_000), CONNECTIONS);
 }
 
 fn proportional_megabytes(server: Process) -> f64 {
@@ -155,7 +195,7 @@ fn proportional_megabytes(server: Process) -> f64 {
 }
 
 pub fn over_stdio() {
-    let site = site();
+    let site = site(PARTS);
     let start = |server: Server| {
         let (mut command, started) = (server.command(&site), std::time::Instant::now());
         command.args(if server == Server::Toolbox {
@@ -164,22 +204,26 @@ pub fn over_stdio() {
             &["--transport", "stdio"]
         });
         let mut session = Session::spawn(&mut command).initialized();
-        session.send(server.exchange(Job::Rows(1), 1).body);
+        session.send(server.exchange(Job::Rows(1), PARTS, 1).body);
         assert_has(session.receive(), "SKU-");
         (started.elapsed(), session)
     };
     let starts = SERVERS.map(|server| {
-        let mut times = [(); 3].map(|()| start(server).0);
+        let mut times = [(); 5].map(|()| start(server).0);
         times.sort();
-        times[1]
+        times[2]
     });
     println!("Bulkhead, Toolbox and DBHub, from start to first answer: {starts:.0?}");
     let [a, b, c] = &mut SERVERS.map(|server| {
         let mut session = start(server).1;
-        move |time| load::over_stream(&mut session, time, &|n| server.exchange(Job::Rows(1), n))
+        move |time| {
+            load::over_stream(&mut session, time, &|n| server.exchange(Job::Rows(1), PARTS, n))
+        }
     });
     println!(
         "The median call in ms: {:.3?}",
-        Vec::from_iter(load::compare(&mut [a, b, c]).iter().map(|figures| figures.median_ms))
+        Vec::from_iter(
+            load::compare(load::ROUND, &mut [a, b, c]).iter().map(|figures| figures.median_ms)
+        )
     );
 }

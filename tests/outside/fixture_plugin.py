@@ -64,6 +64,8 @@ ACTS: dict[str, Callable[[str], object]] = {
     "env": lambda _: dict(os.environ),
     "child": lambda _: subprocess.Popen(["sleep", "600"]).pid,
     "print": lambda count: print("x" * int(count)),
+    "complain": lambda name: print(os.environ[name], file=sys.stderr),
+    "fill": lambda count: "SKU-" * int(count),
     "crash": lambda _: os._exit(3),
     "grow": grow,
 }

@@ -12,6 +12,7 @@ mod faircom;
 mod faults;
 mod gate;
 mod lab;
+mod manual;
 mod mcp;
 mod plugin;
 mod processes;

@@ -1,6 +1,6 @@
 //! Starts the real executables and talks to them as a client would. Shared with the benchmark.
 
-// Each of the two programs that include this uses a part of it.
+// Each program that includes this uses a part of it.
 #![allow(dead_code, unused_imports)]
 
 mod certificate;
@@ -25,7 +25,7 @@ pub use stub::{Answer, Asked, Stub};
 
 pub const TOKEN: &str = "test-token";
 /// Far longer than anything should take. It turns a hang into a failure, and times nothing.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(45);
 
 /// One of Bulkhead's executables, found from this one so that the build folder can be copied.
 pub fn executable(name: &str) -> PathBuf {

@@ -95,6 +95,11 @@ impl Process {
         value.and_then(|value| value.split_whitespace().next()).unwrap_or_default().to_owned()
     }
 
+    /// A number from its status. Sizes are in kilobytes.
+    pub fn figure(self, name: &str) -> u64 {
+        self.field("status", name).parse().unwrap()
+    }
+
     pub fn is_alive(self) -> bool {
         !matches!(self.field("status", "State").as_str(), "" | "Z" | "X")
     }

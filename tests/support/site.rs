@@ -8,7 +8,7 @@ use std::process::Command;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::{Daemon, Session, executable, token_caller};
+use super::{Daemon, Session, executable, repository, token_caller};
 
 pub const AUDIT_LOG: &str = "state/bulkhead/audit.jsonl";
 
@@ -81,6 +81,19 @@ impl Site {
         self.write("bulkhead.toml", text);
     }
 
+    pub fn add_source(&self, name: &str, kind: &str, settings: &str) {
+        let earlier = self.read("bulkhead.toml");
+        self.configure(&format!("{earlier}\n[sources.{name}]\nkind = '{kind}'\n{settings}\n"));
+    }
+
+    /// The plugin in `tests/outside`, which needs Python.
+    pub fn add_plugin(&self, name: &str, settings: &str) {
+        let script = repository("tests/outside/fixture_plugin.py");
+        let launch =
+            format!("command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]");
+        self.add_source(name, "plugin", &format!("{launch}\n{settings}"));
+    }
+
     /// The names in a folder, sorted.
     pub fn files(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
@@ -136,9 +149,13 @@ impl Site {
 
     /// Adds a socket, HTTP on a free port and a caller with the test token, and starts serving.
     pub fn daemon(&self) -> Daemon {
+        self.daemon_of(&mut self.serve_command())
+    }
+
+    pub fn daemon_of(&self, command: &mut Command) -> Daemon {
         let listen = "[listen]\nsocket = '../mcp.sock'\nhttp = '127.0.0.1:0'\n";
         self.write("conf.d/listen.toml", format!("{listen}{}", token_caller("admin")));
-        Daemon::start(&mut self.serve_command())
+        Daemon::start(command)
     }
 
     pub fn socket(&self) -> Session {

@@ -1,6 +1,6 @@
 //! Every source's tools, under the names that callers use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bulkhead_ipc::{Form, Object, Risk, Tool};
@@ -20,6 +20,7 @@ const LONGEST_NAME: usize = 64;
 pub struct Catalogue {
     entries: Vec<Entry>,
     resources_and_prompts: Vec<Entry>,
+    other_names: HashSet<(String, Form)>,
     by_name: HashMap<String, usize>,
     by_unlisted_name: HashMap<String, usize>,
 }
@@ -87,9 +88,7 @@ impl Catalogue {
 
     fn add(&mut self, entry: Entry) -> Result<(), String> {
         if matches!(entry.tool.form, Form::Resource(_) | Form::Prompt) {
-            let is_same =
-                |other: &Entry| other.name() == entry.name() && other.tool.form == entry.tool.form;
-            if self.resources_and_prompts.iter().any(is_same) {
+            if !self.other_names.insert((entry.name().to_owned(), entry.tool.form.clone())) {
                 return Err(format!(
                     "two sources offer {}. Give one of them another prefix.",
                     entry.name()

@@ -3,7 +3,7 @@
 
 mod admission;
 mod answer;
-mod arguments;
+pub mod arguments;
 mod calls;
 mod catalogue;
 mod denials;
@@ -11,7 +11,7 @@ mod dispatch;
 mod gate;
 mod http;
 mod journal;
-mod jsonrpc;
+pub mod jsonrpc;
 mod lines;
 mod link;
 mod listeners;
@@ -238,13 +238,12 @@ impl Front {
         Ok(())
     }
 
-    /// Takes up a source's new description. If it is unfit, the old tools stay.
-    fn refresh(&self, id: SourceId) {
+    /// Takes up a source's new description.
+    fn refresh(&self, id: SourceId) -> Result<(), String> {
         let current = self.current();
-        if current.sources.iter().any(|source| source.id == id)
-            && let Err(why) = self.install(current.settings.clone(), current.sources.clone())
-        {
-            warn!("keeping the tools as they were: {}", crate::text::printable(&why));
+        if current.sources.iter().all(|source| source.id != id) {
+            return Ok(());
         }
+        self.install(current.settings.clone(), current.sources.clone())
     }
 }

@@ -16,6 +16,8 @@ use crate::control::{FromFront, SourceId};
 use crate::text::{clipped, printable};
 
 const MAX_DESCRIPTION_BYTES: usize = 4 << 20;
+/// Once parsed, a value takes up to a hundred times its bytes.
+const MAX_DESCRIPTION_VALUES: usize = 500_000;
 /// How long a call waits for a worker that is being restarted.
 const RESTART_TIME: Duration = Duration::from_secs(1);
 const DESCRIPTION_TIME: Duration = Duration::from_secs(60);
@@ -204,14 +206,10 @@ impl Source {
         let description = parse_description(&known)?;
         let may_change = description.may_change;
         link.allow_stalls(Duration::from_secs(description.longest_stall_seconds.into()));
-        let state = State {
-            link: Some(link.clone()),
-            description: Some(description),
-            start,
-            why_down: None,
-        };
-        self.state.send_replace(state);
-        front.refresh(self.id);
+        self.state.send_modify(|state| {
+            (state.link, state.start, state.why_down) = (Some(link.clone()), start, None);
+        });
+        self.adopt(description, front);
 
         let source = self.clone();
         front.work.spawn(async move {
@@ -228,9 +226,24 @@ impl Source {
             if text != known {
                 let description = parse_description(&text)?;
                 known = text;
-                self.state.send_modify(|state| state.description = Some(description));
-                front.refresh(self.id);
+                self.adopt(description, front);
             }
+        }
+    }
+
+    /// Tools that are unfit are not kept, or they would make every later reload fail.
+    fn adopt(&self, description: Arc<Description>, front: &Front) {
+        let earlier = self.description();
+        self.state.send_modify(|state| state.description = Some(description.clone()));
+        if let Err(why) = front.refresh(self.id) {
+            let why = printable(&clipped(&why, 500));
+            warn!(source = self.settings.name, "keeping the tools as they were: {why}");
+            let description = Description {
+                tools: earlier.map(|earlier| earlier.tools.clone()).unwrap_or_default(),
+                problems: vec![format!("its latest tools: {why}")],
+                ..Description::clone(&description)
+            };
+            self.state.send_modify(|state| state.description = Some(description.into()));
         }
     }
 }
@@ -244,5 +257,9 @@ async fn ask_description(link: &Link) -> Result<String, String> {
 }
 
 fn parse_description(text: &str) -> Result<Arc<Description>, String> {
+    let values = text.matches([',', '[', '{']).count();
+    if text.len() > MAX_DESCRIPTION_BYTES || values > MAX_DESCRIPTION_VALUES {
+        return Err("has too many tools: their description is too large".to_owned());
+    }
     serde_json::from_str(text).map_err(|cause| format!("gave a faulty description: {cause}"))
 }

@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_ipc::{Channel, Rejection, scrub, suggest};
+use bulkhead_ipc::{Channel, Rejection, scrub, spellings, suggest};
 use tracing::warn;
 
 use crate::config::{Source, is_plain_name};
@@ -85,7 +85,8 @@ pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
 
 /// A worker's words are untrusted, so they are bounded, escaped and rid of its secrets.
 fn log_lines(stderr: impl Read, source: &Source) {
-    let secrets = source.secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
+    let secrets = source.secrets.iter().flat_map(|secret| secret.lines());
+    let secrets = Vec::from_iter(secrets.flat_map(|line| spellings(line.trim())));
     let source = source.settings.name.as_str();
     let (mut second, mut lines) = (Instant::now(), 0);
     read_lines(stderr, |line| {
@@ -94,7 +95,7 @@ fn log_lines(stderr: impl Read, source: &Source) {
         }
         lines += 1;
         if lines < LOG_LINES_PER_SECOND {
-            warn!(source, "{}", printable(&scrub(line, secrets.clone())));
+            warn!(source, "{}", printable(&scrub(line, secrets.iter().map(String::as_str))));
         } else if lines == LOG_LINES_PER_SECOND {
             warn!(source, "the worker says too much; dropping its lines for a second");
         }

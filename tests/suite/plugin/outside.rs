@@ -7,11 +7,8 @@ use crate::mcp::outside::conformance_failures;
 use crate::support::*;
 
 fn fixture(settings: &str) -> Site {
-    let (site, script) = (Site::new(), repository("tests/outside/fixture_plugin.py"));
-    site.configure(&format!(
-        "[sources.it]\nkind = 'plugin'\nprefix = ''\n\
-        command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]\n{settings}"
-    ));
+    let site = Site::new();
+    site.add_plugin("it", &format!("prefix = ''\n{settings}"));
     site
 }
 
@@ -37,9 +34,9 @@ fn a_plugin_has_its_grants_and_nothing_else() {
         listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
     let site = fixture(&format!(
         "read_tools = ['act']\nwrite_paths = ['work']\nconnect_ports = [{granted}]\n\
-         env.KEY.file = 'own'"
+         env.KEY.file = 'own-key'"
     ));
-    ["own", "secret", "work/file"].iter().for_each(|name| drop(site.write(name, name)));
+    ["own-key", "secret", "work/file"].iter().for_each(|name| drop(site.write(name, name)));
     let daemon = site.daemon();
     let (agent, front) = (&mut site.socket(), daemon.process().child("front").0);
     let path = |name| site.path(name).display().to_string();
@@ -71,7 +68,7 @@ fn a_plugin_has_its_grants_and_nothing_else() {
     }
     assert_eq!(act(agent, "held", "").unwrap(), "[]");
     let env = act(agent, "env", "").unwrap();
-    assert_has(&env, "'KEY': 'own'");
+    assert_has(&env, "'KEY': '[redacted]'");
     assert_lacks(env, "BULKHEAD");
 
     let child = Process(act(agent, "child", "").unwrap().parse().unwrap());
@@ -84,7 +81,7 @@ fn a_plugin_has_its_grants_and_nothing_else() {
 fn a_plugin_that_misbehaves_harms_only_its_call() {
     let site = fixture("read_tools = ['act', 'extra']\ntimeout_seconds = 3");
     let agent = &mut site.stdio();
-    act(agent, "print", 100_000).unwrap();
+    act(agent, "print", 15 << 20).unwrap();
     act(agent, "grow", "extra").unwrap();
     wait_until("the new tool is listed", || agent.tool_names().contains(&"extra".to_owned()));
     for (fault, on, code) in

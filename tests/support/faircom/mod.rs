@@ -79,6 +79,14 @@ impl FairCom {
             .unwrap()
     }
 
+    /// For a source whose site has the file `password`.
+    pub fn settings(&self) -> String {
+        format!(
+            "base_url = '{}'\nusername = '{USERNAME}'\npassword.file = 'password'",
+            self.stub.url()
+        )
+    }
+
     pub fn site(&self, settings: &str) -> Site {
         site_for(&self.stub.url(), USERNAME, PASSWORD, settings)
     }

@@ -25,6 +25,11 @@ use crate::actions::Action;
 use crate::api::{Api, Credentials};
 use crate::sql::SqlRules;
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::sql::{Statement, checked_order, refuse_limits};
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Settings {

@@ -33,6 +33,14 @@ use crate::request::Request;
 use crate::runner::Runner;
 use crate::settings::Settings;
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::console::search::earliest_match;
+    pub use crate::console::telnet::Telnet;
+    pub use crate::farm::Shown;
+    pub use crate::runner::Output;
+}
+
 pub fn main() -> ExitCode {
     match &Vec::from_iter(std::env::args_os())[..] {
         [_, flag, role] if flag == runner::FLAG => runner::main(role),

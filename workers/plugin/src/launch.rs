@@ -55,9 +55,9 @@ enum Variable {
 }
 
 impl Settings {
-    pub fn secrets(&self) -> impl Iterator<Item = String> {
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.env.values().filter_map(|value| match value {
-            Variable::Secret(Secret::Value(secret)) => Some(secret.clone()),
+            Variable::Secret(Secret::Value(secret)) => Some(secret.as_str()),
             _ => None,
         })
     }

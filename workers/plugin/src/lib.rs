@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bulkhead_ipc::{
     Call, Channel, Commit, Confinement, Error, Object, Preview, Rejection, Setup, Tool, object,
+    spellings,
 };
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker};
@@ -86,7 +87,7 @@ impl Worker for Plugin {
                 &settings.dangerous_tools,
                 settings.tools_digest.as_deref(),
             ),
-            secrets: settings.secrets().collect(),
+            secrets: settings.secrets().flat_map(spellings).collect(),
             launched: Launched::start(settings, setup)?,
             client: Err(Error::internal("the plugin has not been greeted")),
             catalogue: Mutex::default(),

@@ -1,9 +1,10 @@
 //! `[auth]`: the credential, where it goes, and OAuth2's client credentials grant.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bulkhead_ipc::{Error, Rejection, Secret};
+use bulkhead_ipc::{Error, Rejection, Secret, spellings};
 use bulkhead_upstream::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use bulkhead_upstream::{Method, Request, Upstream, Url};
 use bulkhead_worker::Stop;
@@ -119,10 +120,10 @@ impl Auth {
             ),
             Self::Client(oauth) => (&oauth.secret, stop.limit(oauth.token(upstream, stop)).await??),
         };
-        let secrets = [&credential, secret.reveal()?]
-            .into_iter()
-            .flat_map(|secret| [secret.to_owned(), escape(secret)])
-            .collect();
+        let forms =
+            [&credential, secret.reveal()?, &escape(&credential), &escape(secret.reveal()?)]
+                .map(spellings);
+        let secrets = Vec::from_iter(BTreeSet::from_iter(forms.into_iter().flatten()));
         Ok(Grant { credential, secrets, is_new })
     }
 

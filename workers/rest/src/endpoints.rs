@@ -53,6 +53,7 @@ pub struct Settings {
     risk: Option<Keyword<Risk>>,
 }
 
+#[derive(Default)]
 pub struct Selection {
     pub select: Vec<String>,
     pub exclude: Vec<String>,

@@ -28,6 +28,14 @@ use crate::endpoints::{Api, Selection};
 
 const DOCUMENT_TIME: Duration = Duration::from_secs(10);
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::auth::Auth;
+    pub use crate::endpoints::{Api, Selection};
+    pub use crate::request::build;
+    pub use crate::tools::all as tools;
+}
+
 pub fn main() -> ExitCode {
     match &Vec::from_iter(std::env::args_os())[..] {
         [_, flag] if flag == "--sample-upstream" => sample::main(),

@@ -32,6 +32,12 @@ use crate::defined::Defined;
 use crate::query::RowFormat;
 use crate::session::Rules;
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::session::{Rules, Session};
+    pub use crate::write::Write;
+}
+
 pub fn main() -> ExitCode {
     match &std::env::args_os().collect::<Vec<_>>()[..] {
         [_, flag, path] if flag == "--write-sample" => sample::main(path.as_ref()),

@@ -10,5 +10,7 @@ mod rules;
 mod statement;
 
 pub use execute::{commit, preview};
-pub use query::{query, query_page};
+pub use limit::refuse_limits;
+pub use query::{checked_order, query, query_page};
 pub use rules::SqlRules;
+pub use statement::Statement;

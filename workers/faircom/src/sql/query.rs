@@ -171,7 +171,7 @@ fn ordered(statement: &Statement, order_by: Option<&str>) -> Result<String, Erro
 }
 
 /// Columns or positions, each with ASC or DESC if wanted, and nothing else.
-fn checked_order(order_by: &str) -> Result<String, Error> {
+pub fn checked_order(order_by: &str) -> Result<String, Error> {
     let refusal =
         || Error::invalid("order_by must be a list of columns", "Write it like: name DESC, id");
     let pieces = tokens(order_by).map_err(|_| refusal())?.pieces;

@@ -28,6 +28,7 @@ pub const MAX_VALUE_BYTES: i32 = 64 << 20;
 pub const MAX_MEMORY_BYTES: i64 = 256 << 20;
 
 /// The source's settings that bear on statements.
+#[derive(Default)]
 pub struct Rules {
     pub hide: Vec<String>,
     pub statements: StatementLists,

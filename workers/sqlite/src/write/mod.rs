@@ -12,6 +12,7 @@ use bulkhead_ipc::{Bounds, Call, Code, Commit, Error, Preview, Risk};
 use serde_json::Value;
 
 use self::run::Run;
+pub use self::statement::Write;
 use crate::database::Watch;
 use crate::fault::Fault;
 use crate::session::Session;

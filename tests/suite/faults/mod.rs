@@ -1,0 +1,5 @@
+//! Bulkhead under abuse. `tests/liar` has the worker that lies, and `tests/fuzz` the parsers.
+
+mod limits;
+mod root;
+mod soak;
