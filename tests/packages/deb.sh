@@ -23,7 +23,7 @@ eventually count_orders home
 add_source tmp 'kind = "sqlite"' 'path = "/tmp/owner/shop.db"'
 fails count_orders tmp | has BindPaths=/tmp/owner
 write() { bulkhead call shop_sql_execute statement="DELETE FROM orders WHERE id = 900" confirm_write=true; }
-fails write | has ReadWritePaths=
+fails write | has ReadWritePaths=/srv/shop
 
 echo '-- A credential reaches the worker that has the network'
 install -m600 <(echo from-systemd) /root/edge

@@ -41,7 +41,7 @@ impl Targets {
         }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 }
@@ -56,11 +56,14 @@ macro_rules! works {
 
 /// What a process needs for its own job.
 pub fn is_granted(process: &str, attempt: &str) -> bool {
-    // Only the front holds a log. A journal is truncated, and a socket made non-blocking.
-    matches!(
-        (process, attempt),
-        ("sqlite", "ftruncate a held file") | ("sqlite" | "upstream", "clear O_APPEND")
-    )
+    match attempt {
+        // Only the front holds a log. Others' files are their own, and sockets are made non-blocking.
+        "clear O_APPEND" => process != "front",
+        "ftruncate a held file" => ["sqlite", "lab", "plugin"].contains(&process),
+        "chmod a held file" => ["lab", "plugin"].contains(&process),
+        "execute" | "start a process" | "fallocate a held file" => process == "plugin",
+        _ => false,
+    }
 }
 
 type Attempt = (&'static str, fn(&Targets) -> bool);

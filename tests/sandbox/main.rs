@@ -8,10 +8,10 @@ mod attempts;
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use bulkhead_sandbox::{ABI, Rights, Sandbox};
+use bulkhead_sandbox::{ABI, Programs, Rights, Sandbox};
 use libtest_mimic::{Arguments, Trial};
 
 use crate::attempts::{ATTEMPTS, Targets};
@@ -19,10 +19,21 @@ use crate::attempts::{ATTEMPTS, Targets};
 const PROBE: &str = "--probe";
 const BLOCKED: u8 = 40;
 
-type Process = (&'static str, fn() -> Rights);
+/// A name, and its rights if it is given a folder.
+type Process = (&'static str, fn(PathBuf) -> Rights);
 
-const PROCESSES: &[Process] =
-    &[("front", Rights::front), ("sqlite", bulkhead_sqlite::rights), ("upstream", upstream)];
+const PROCESSES: &[Process] = &[
+    ("front", |_| Rights::front()),
+    ("sqlite", |_| bulkhead_sqlite::rights()),
+    ("upstream", |_| upstream()),
+    ("docs", |folder| Rights { read: vec![folder], ..Rights::default() }),
+    ("lab", |folder| Rights { write: vec![folder], accept: true, ..Rights::default() }),
+    ("plugin", |folder| Rights {
+        write: vec![folder],
+        programs: Some(Programs::default()),
+        ..Rights::default()
+    }),
+];
 
 /// The rights of the FairCom and REST workers, for a port on which the probe has nothing.
 fn upstream() -> Rights {
@@ -68,6 +79,7 @@ fn attempts_that_work(process: &str, abi: &str) -> Vec<&'static str> {
         for file in ["neighbour", "held"] {
             fs::write(folder.path().join(file), "contents").unwrap();
         }
+        fs::create_dir(folder.path().join("granted")).unwrap();
         let _socket = UnixListener::bind(folder.path().join("socket")).unwrap();
         let port = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut sibling = Command::new("sleep").arg("60").spawn().unwrap();
@@ -88,7 +100,7 @@ fn probe(process: &str, abi: &str, attempt: &str, targets: &Targets) -> ExitCode
         if abi == "2" {
             sandbox.abi = ABI::V2;
         }
-        let confinement = sandbox.enter(&rights()).unwrap();
+        let confinement = sandbox.enter(&rights(targets.path("granted"))).unwrap();
         assert!(abi != "2" || confinement.landlock_abi <= Some(2));
         // A gap that the process reports is no surprise.
         if attempt == "connect by TCP"

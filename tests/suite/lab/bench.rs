@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::*;
@@ -86,6 +87,21 @@ fn a_lease_survives_a_restart_and_ends_when_it_is_not_used() {
     assert_eq!(state(&mut agent), "occupied(bulkhead)");
     wait_until("the lease has ended", || state(&mut agent) == "idle");
     assert_has(agent.refusal("lock", on("des", json!({})), "not_found"), "desk");
+}
+
+#[test]
+fn a_stall_that_would_end_another_worker_does_not_end_this_one() {
+    let site = bench("", "");
+    site.add_source("app", "sqlite", "path = 'missing.db'");
+    let mut agent = site.stdio();
+    let [lab, other] = ["lab", "app"].map(|name| agent.process().child(name));
+    lab.signal(Signal::SIGSTOP);
+    other.signal(Signal::SIGSTOP);
+    wait_until("the other is replaced", || !other.is_alive());
+    agent.process().child("app").wait_until_idle();
+    lab.signal(Signal::SIGCONT);
+    agent.call("status", json!({}));
+    assert!(lab.is_alive());
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn select_one() -> Value {
 }
 
 /// As revision 2026-07-28 sends it, with no handshake before.
-fn self_contained(mut params: Value) -> Value {
+pub fn self_contained(mut params: Value) -> Value {
     params["_meta"] = json!({
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},

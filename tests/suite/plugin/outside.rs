@@ -105,6 +105,8 @@ fn its_tools_are_writes_and_can_be_pinned() {
         text_of(agent, "test_simple_text", json!({ "confirm_write": true })).unwrap(),
         "plain"
     );
+    let too_long = json!({ "act": "fill", "on": "100000", "confirm_write": true });
+    assert_eq!(agent.call("act", too_long), json!({ "mutation_applied": true, "truncated": true }));
     agent.refusal("act", with("confirm_write", &crash), "outcome_unknown");
 
     let report = site.run(&["check", "--config", "bulkhead.toml"]).ok();

@@ -70,6 +70,42 @@ fn a_reload_revokes_callers_announces_tools_and_survives_a_bad_file() {
 }
 
 #[test]
+fn a_reload_replaces_only_the_workers_whose_files_have_changed() {
+    let site = Site::new();
+    site.add_source("guide", "docs", "pages = 'guide'");
+    site.add_source("api", "rest", "base_url = 'http://127.0.0.1:1'\nopenapi = 'api.yaml'");
+    site.write("api.yaml", "openapi: 3.0.0\npaths: {/a: {$ref: 'path.yaml'}}");
+    let edit = |word| {
+        site.write("guide/deep/page.md", word);
+        site.write("path.yaml", format!("get: {{operationId: {word}}}"));
+    };
+    edit("before");
+    let daemon = site.daemon();
+    let workers = daemon.process().children();
+    daemon.reload();
+    assert_eq!(daemon.process().children(), workers);
+
+    edit("after");
+    daemon.reload();
+    let mut agent = site.socket();
+    assert_eq!(agent.call("guide_get_page", json!({ "path": "deep/page" }))["markdown"], "after");
+    assert!(agent.tool_names().contains(&"api_after".to_owned()));
+}
+
+#[test]
+fn a_subscriber_hears_that_the_tools_have_changed() {
+    let site = Site::with_database(SMALL, "");
+    let daemon = site.daemon();
+    let mut agent = Session::connect(&site.path("mcp.sock"));
+    let wanted = json!({ "notifications": { "toolsListChanged": true } });
+    agent.begin("subscriptions/listen", crate::mcp::self_contained(wanted));
+    assert_has(agent.receive_line().unwrap(), "acknowledged");
+    site.add_source("more", "sqlite", "path = 'data/app.db'");
+    daemon.reload();
+    assert_has(agent.receive_line().unwrap(), "notifications/tools/list_changed");
+}
+
+#[test]
 fn the_watchdog_is_fed_only_while_the_front_answers() {
     let site = Site::with_database(SMALL, "[listen]\nsocket = 'mcp.sock'");
     let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
