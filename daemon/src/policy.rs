@@ -123,7 +123,8 @@ impl Policy {
                 None => peer.groups.iter().flat_map(|gid| about(Subject::Group(*gid))).collect(),
             },
         };
-        let name = &rules.first()?.name;
+        // An approval should be recorded under the table that allowed it.
+        let name = &rules.iter().find(|rule| rule.approver).or(rules.first())?.name;
         let identity = match credential {
             Credential::Peer(peer) => format!("uid:{}", peer.uid),
             Credential::Stdio => format!("uid:{}", nix::unistd::geteuid()),

@@ -12,6 +12,7 @@ pub mod frame;
 pub mod json;
 mod message;
 mod room;
+mod scrub;
 mod secret;
 mod setup;
 pub mod suggest;
@@ -21,7 +22,8 @@ pub use channel::Channel;
 pub use error::{Code, Error};
 pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
 pub use room::spend;
-pub use secret::{MASK, Secret, is_secret_name, mask_secrets, scrub, secrets_in, spellings};
+pub use scrub::Secrets;
+pub use secret::{MASK, Secret, is_secret_name, mask_secrets, secrets_in};
 pub use setup::{
     Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,
 };

@@ -1,7 +1,5 @@
 //! Keeping secrets out of what is shown and stored.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,7 +35,8 @@ impl Secret {
             Self::Value(secret) => Ok(secret),
             Self::Missing(why) => Err(Error::unavailable(
                 format!("this source lacks its {why}"),
-                "Have the administrator provide it, and then reload Bulkhead.",
+                "Have the administrator provide it, and then reload Bulkhead for a file or else \
+                 restart it.",
             )),
         }
     }
@@ -54,28 +53,6 @@ impl<'de> Deserialize<'de> for Secret {
             )
         })
     }
-}
-
-/// A secret, and how it looks when it is quoted in JSON or HTML that is itself only text.
-pub fn spellings(secret: &str) -> BTreeSet<String> {
-    let quoted = Value::from(secret).to_string();
-    let json = &quoted[1..quoted.len() - 1];
-    let ascii = json.encode_utf16().map(|unit| match u8::try_from(unit) {
-        Ok(byte @ ..128) => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    });
-    let ascii = String::from_iter(ascii);
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    let html = entities.iter().fold(secret.to_owned(), |text, (c, name)| text.replace(*c, name));
-    [secret.to_owned(), json.to_owned(), ascii.replace('/', "\\/"), ascii, html].into()
-}
-
-/// Masks each of `secrets` wherever it occurs in `text`.
-pub fn scrub<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
-    secrets
-        .into_iter()
-        .filter(|secret| !secret.is_empty())
-        .fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
 }
 
 /// The strings that [`mask_secrets`] would mask.

@@ -18,13 +18,13 @@ const MOST_LOG_BYTES: usize = 100_000;
 /// Each lie, what its call's answer holds, and what the log then says.
 const LIES: &[(&str, &str, &str)] = &[
     ("oversized", "unavailable", "over the cap"),
-    ("dripping", "error", "the worker "),
+    ("dripping", "unavailable", "has stopped answering"),
     ("endless progress", "timeout", "did not stop a call"),
     ("endless pongs", "unavailable", "a request that nobody made"),
     ("other version", "unavailable", "link version"),
     ("other kind", "unavailable", "is not a reply"),
     ("not UTF-8", "unavailable", "broke the protocol"),
-    ("nested error", "unavailable", "broke the protocol"),
+    ("nested error", "unavailable", "recursion limit"),
     ("unasked", "unavailable", "a request that nobody made"),
     ("silent", "timeout", "did not stop a call"),
     ("twice", "{}", "a request that nobody made"),
@@ -64,7 +64,7 @@ fn install(site: &Site) -> Command {
 
 fn try_lie(how: &str, expected: &str, logged: &str) {
     let site = Site::with_database("", "");
-    site.add_source("liar", "liar", "timeout_seconds = 2");
+    site.add_source("liar", "liar", "timeout_seconds = 3");
     let daemon = site.daemon_of(&mut install(&site));
     let (front, mut agent, mut neighbour) =
         (daemon.process().child("front"), site.socket(), site.socket());

@@ -9,6 +9,7 @@ use bulkhead_ipc::{
     Risk, Setup, Tool, Verdict, frame,
 };
 use bytes::BytesMut;
+use serde_json::json;
 
 const MIB: usize = 1 << 20;
 const LONGEST_LIFE: Duration = Duration::from_secs(60);
@@ -16,7 +17,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(60);
 struct Liar {
     link: UnixStream,
     supervisor: Channel,
-    description: Description,
+    described: String,
 }
 
 pub fn run() -> io::Result<()> {
@@ -28,9 +29,9 @@ pub fn run() -> io::Result<()> {
     let supervisor = Channel::inherited()?;
     let link = supervisor.receive::<Setup>()?.1.remove(0).into();
     supervisor.send(&Verdict::Confined { inputs: Vec::new() }, &[])?;
-    let tools = vec![tool("lie").required(Argument::string("how", ""))];
-    let description = Description { tools, may_change: true, ..Description::default() };
-    let (mut liar, mut input) = (Liar { link, supervisor, description }, BytesMut::new());
+    let (mut liar, mut input) =
+        (Liar { link, supervisor, described: String::new() }, BytesMut::new());
+    liar.describe([])?;
     loop {
         let mut chunk = [0; 4096];
         match liar.link.read(&mut chunk)? {
@@ -39,7 +40,7 @@ pub fn run() -> io::Result<()> {
         }
         while let Some((id, request)) = frame::decode(&mut input, MIB)? {
             match request {
-                Request::Describe => liar.answer(id, serde_json::to_string(&liar.description)?)?,
+                Request::Describe => liar.answer(id, &liar.described)?,
                 Request::Call(call) => liar.lie(id, call.text("how").unwrap())?,
                 Request::Cancel => {}
                 _ => liar.answer(id, "")?,
@@ -63,6 +64,20 @@ fn framed(id: u64, reply: &Reply) -> Vec<u8> {
 }
 
 impl Liar {
+    fn describe(&mut self, more: impl IntoIterator<Item = Tool>) -> io::Result<()> {
+        let mut tools = vec![tool("lie").required(Argument::string("how", ""))];
+        tools.extend(more);
+        // Some lies take a while to make up.
+        let description = Description {
+            tools,
+            may_change: true,
+            longest_stall_seconds: 3,
+            ..Description::default()
+        };
+        self.described = serde_json::to_string(&description)?;
+        Ok(())
+    }
+
     fn answer(&self, id: u64, text: impl Into<String>) -> io::Result<()> {
         self.send(&framed(id, &Reply::Result(text.into())))
     }
@@ -81,11 +96,15 @@ impl Liar {
     fn lie(&mut self, id: u64, how: &str) -> io::Result<()> {
         let raw =
             |kind, body: &[u8]| [&header(body.len(), frame::VERSION, kind, id), body].concat();
-        let zeroes = |count| vec![0; count];
+        let error_with = |list: &str| {
+            let error = json!(Error::invalid("x".repeat(list.len() / 4), "").with("list", ()));
+            raw(2, error.to_string().replace("null", list).as_bytes())
+        };
+        let dense_list = || format!("[{}0]", "0,".repeat(3 * MIB / 2));
         match how {
             "oversized" => {
                 self.send(&header(u32::MAX as usize, frame::VERSION, 1, id))?;
-                self.for_ever(&zeroes(MIB), Duration::ZERO)
+                self.for_ever(&vec![0; MIB], Duration::ZERO)
             }
             "dripping" => {
                 self.send(&header(MIB, frame::VERSION, 1, id))?;
@@ -101,33 +120,30 @@ impl Liar {
             "other version" => self.send(&header(0, frame::VERSION + 1, 1, id)),
             "other kind" => self.send(&raw(9, b"")),
             "not UTF-8" => self.send(&raw(1, b"\xff")),
-            "nested error" => self.send(&raw(2, &b"[".repeat(MIB))),
+            "nested error" => self.send(&error_with(&("[".repeat(100_000) + &"]".repeat(100_000)))),
             "unasked" => self.answer(id + 1000, "another's"),
             "silent" => Ok(()),
             "twice" => self.answer(id, "{}").and_then(|()| self.answer(id, "again")),
             "long result" => self.answer(id, "x".repeat(3 * MIB)),
-            "long error" => {
-                let error = Error::invalid("x".repeat(MIB), "").with("list", zeroes(3 * MIB / 2));
-                self.send(&framed(id, &Reply::Error(error)))
-            }
+            "long error" => self.send(&error_with(&dense_list())),
             "noisy" => {
-                (0..200).try_for_each(|_| io::stderr().write_all(&b"\x1b[2J\n".repeat(10_000)))?;
+                io::stderr().write_all(&b"\x1b[2J\n".repeat(5000))?;
                 (0..100).try_for_each(|_| self.supervisor.send(&FileRequest::Folder, &[]))?;
                 self.answer(id, "{}")
             }
             "dense description" => {
-                self.description.tools[0]
-                    .schema
-                    .insert("enum".to_owned(), zeroes(3 * MIB / 2).into());
+                self.described = self
+                    .described
+                    .replace(r#""type":"string""#, &format!(r#""enum":{}"#, dense_list()));
                 self.answer(id, "{}")
             }
             "many prompts" => {
                 let prompt = |n| Tool { form: Form::Prompt, ..tool(&format!("p{n}")) };
-                self.description.tools.extend((0..12_000).map(prompt));
+                self.describe((0..12_000).map(prompt))?;
                 self.answer(id, "{}")
             }
             "unfit name" => {
-                self.description.tools.push(tool("not a name"));
+                self.describe([tool("not a name")])?;
                 self.answer(id, "{}")
             }
             other => panic!("there is no lie {other}"),

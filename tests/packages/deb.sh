@@ -20,6 +20,8 @@ add_source home 'kind = "sqlite"' 'path = "/home/owner/shop.db"'
 cure=$(fails count_orders home | grep -om1 'setfacl[^"]*')
 bash -ec "$cure"
 eventually count_orders home
+setfacl -b /home/owner/shop.db
+fails count_orders home | has setfacl
 add_source tmp 'kind = "sqlite"' 'path = "/tmp/owner/shop.db"'
 fails count_orders tmp | has BindPaths=/tmp/owner
 write() { bulkhead call shop_sql_execute statement="DELETE FROM orders WHERE id = 900" confirm_write=true; }

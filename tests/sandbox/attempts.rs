@@ -57,7 +57,8 @@ macro_rules! works {
 /// What a process needs for its own job.
 pub fn is_granted(process: &str, attempt: &str) -> bool {
     match attempt {
-        // Only the front holds a log. Others' files are their own, and sockets are made non-blocking.
+        // Only the front holds a log. Others' files are their own, and sockets are made
+        // non-blocking.
         "clear O_APPEND" => process != "front",
         "ftruncate a held file" => ["sqlite", "lab", "plugin"].contains(&process),
         "chmod a held file" => ["lab", "plugin"].contains(&process),

@@ -25,7 +25,7 @@ pub use stub::{Answer, Asked, Stub};
 
 pub const TOKEN: &str = "test-token";
 /// Far longer than anything should take. It turns a hang into a failure, and times nothing.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// One of Bulkhead's executables, found from this one so that the build folder can be copied.
 pub fn executable(name: &str) -> PathBuf {

@@ -53,8 +53,9 @@ impl Logs {
                 None => config::default_audit_path(),
             };
             let log = log.context("there is no audit log; name its files")?;
-            paths = files::all(&log)
-                .with_context(|| format!("cannot list the files beside {}", log.display()))?;
+            paths = files::all(&log).with_context(|| {
+                format!("cannot list the logs at {} (the service's need root)", log.display())
+            })?;
             ensure!(!paths.is_empty(), "there is no audit log at {}", log.display());
         }
         let mut chains = BTreeMap::<String, Vec<(u64, PathBuf)>>::new();
@@ -198,6 +199,7 @@ fn row(record: &Value) -> Value {
         "time": shown("time"),
         "event": shown("event"),
         "caller": shown("caller"),
+        "identity": shown("identity"),
         "tool": shown("tool"),
         "outcome": shown("outcome"),
         "reason": shown("reason"),

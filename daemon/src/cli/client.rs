@@ -2,11 +2,14 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, IsTerminal, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, anyhow, bail};
+use bulkhead_ipc::json::text;
+use nix::unistd::Group;
 use serde_json::{Value, json};
 
 use super::Reported;
@@ -107,16 +110,20 @@ fn show_progress(notice: &Value) {
     if let Some(done) = notice["progress"].as_f64() {
         let filled =
             (done / notice["total"].as_f64().unwrap_or(f64::INFINITY) * WIDTH as f64) as usize;
-        let message = printable(notice["message"].as_str().unwrap_or_default());
+        let message = printable(text(&notice["message"]));
         eprint!("[{:WIDTH$}] {message:.45}", "#".repeat(filled.min(WIDTH)));
     }
 }
 
 pub fn connect(path: &Path) -> Result<UnixStream> {
     let stream = UnixStream::connect(path);
+    let group = || Group::from_gid(path.metadata().ok()?.gid().into()).ok()?;
     let step = match stream.as_ref().map_err(std::io::Error::kind) {
-        Err(ErrorKind::PermissionDenied) => "ask the administrator for access to it",
-        _ => "start Bulkhead, or name its socket with --socket",
+        Err(ErrorKind::PermissionDenied) => {
+            let group = group().map(|group| format!(", as a member of {}", group.name));
+            format!("ask the administrator for access to it{}", group.unwrap_or_default())
+        }
+        _ => "start Bulkhead, or name its socket with --socket".to_owned(),
     };
     stream.with_context(|| format!("cannot connect to {} ({step})", path.display()))
 }

@@ -75,6 +75,10 @@ fn row_change(change: &Value) -> String {
 }
 
 fn labelled(label: &str, value: &Value) -> Vec<String> {
+    // It is there to be copied, and a list has to be typed as JSON.
+    if label == "example_payload" {
+        return vec![format!("{label}: {}", printable(&value.to_string()))];
+    }
     match &lines(value)[..] {
         [] => Vec::new(),
         [line] if !value.is_object() => vec![format!("{label}: {line}")],

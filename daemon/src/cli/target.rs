@@ -47,7 +47,8 @@ impl Origin {
                 });
                 Ok(Document::from_tree(json!({ "sources": { "sqlite": source } })))
             }
-            (None, None) if Path::new(SYSTEM_CONFIG).exists() => {
+            // One that cannot be reached may well exist, and the error then says why.
+            (None, None) if Path::new(SYSTEM_CONFIG).try_exists().unwrap_or(true) => {
                 Ok(Document::load(SYSTEM_CONFIG.as_ref())?)
             }
             (None, None) => Err(ConfigError(format!(

@@ -27,8 +27,11 @@ struct File {
 impl Document {
     /// Reads `path`, then `conf.d/*.toml` beside it in the order of their names.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let unreadable =
-            |path: &Path, cause| ConfigError(format!("cannot read {}: {cause}", path.display()));
+        let unreadable = |path: &Path, cause: std::io::Error| {
+            let is_denied = cause.kind() == ErrorKind::PermissionDenied;
+            let step = if is_denied { ". Run this as a user who may read it." } else { "" };
+            ConfigError(format!("cannot read {}: {cause}{step}", path.display()))
+        };
         let main = std::path::absolute(path).map_err(|cause| unreadable(path, cause))?;
         let folder = main.with_file_name("conf.d");
         let listing = fs::read_dir(&folder).and_then(|entries| {

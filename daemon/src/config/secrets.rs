@@ -31,11 +31,13 @@ pub fn fetch(from: &str, name: &str, folder: &Path) -> Option<Result<String, Str
     };
     let found = match from {
         "file" => read(folder.join(name)),
-        "env" => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
+        "env" => std::env::var(name)
+            .map_err(|_| format!("the variable {name} is not set in this process")),
         "credential" => match std::env::var_os("CREDENTIALS_DIRECTORY") {
             Some(credentials) => read(Path::new(&credentials).join(name)),
             None => Err(format!(
-                "systemd gave no credentials; add LoadCredential={name}:FILE to the unit"
+                "this process has no systemd credentials. The service needs \
+                 LoadCredential={name}:FILE in its unit, and `bulkhead status` asks the service"
             )),
         },
         _ => return None,

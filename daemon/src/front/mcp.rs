@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Error, Form, Object, Progress, object};
 use futures_util::future::BoxFuture;
 use hyper::http::request::Parts;
@@ -315,7 +316,7 @@ impl ServerHandler for Handler {
                 Ok(Box::pin(report).await)
             }
             ("bulkhead/rights", Some(_)) if current.settings.is_trial => {
-                status::rights_of(&current, params["caller"].as_str().unwrap_or_default())
+                status::rights_of(&current, text(&params["caller"]))
             }
             ("bulkhead/approvals", Some(Credential::Peer(_))) => {
                 Ok(json!({ "plans": approvals::waiting_for(&self.front, &caller) }))

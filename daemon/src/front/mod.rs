@@ -221,6 +221,7 @@ impl Front {
             .extract_if(|id, _| current.sources.iter().all(|source| source.id != *id))
             .collect::<Vec<_>>();
         unused.iter().for_each(|(_, source)| source.retired.cancel());
+        current.sources.iter().for_each(|source| source.offer_refused_tools(&self));
         self.tell_supervisor(&verdict);
     }
 

@@ -1,5 +1,6 @@
 //! Resources and prompts, in MCP's forms. To policy and to workers they are tools that read.
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Code, Error, Form, Object, object};
 use percent_encoding::percent_decode_str;
 use rmcp::ErrorData;
@@ -30,8 +31,8 @@ impl Entry {
 
     pub fn as_prompt(&self) -> Option<Prompt> {
         let arguments = self.tool.arguments().map(|(name, schema)| {
-            let mut argument = PromptArgument::new(name)
-                .with_description(schema["description"].as_str().unwrap_or_default());
+            let mut argument =
+                PromptArgument::new(name).with_description(text(&schema["description"]));
             argument.required =
                 Some(self.tool.required_arguments().any(|required| required == name));
             argument

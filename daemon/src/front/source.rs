@@ -39,6 +39,8 @@ struct State {
     link: Option<Arc<Link>>,
     /// The latest, which outlives its worker so that the tools stay listed.
     description: Option<Arc<Description>>,
+    /// One whose tools were unfit for the configuration of its time.
+    refused: Option<Arc<Description>>,
     start: u64,
     why_down: Option<String>,
 }
@@ -234,17 +236,27 @@ impl Source {
     /// Tools that are unfit are not kept, or they would make every later reload fail.
     fn adopt(&self, description: Arc<Description>, front: &Front) {
         let earlier = self.description();
-        self.state.send_modify(|state| state.description = Some(description.clone()));
+        self.state.send_modify(|state| {
+            (state.description, state.refused) = (Some(description.clone()), None)
+        });
         if let Err(why) = front.refresh(self.id) {
             let why = printable(&clipped(&why, 500));
             warn!(source = self.settings.name, "keeping the tools as they were: {why}");
-            let description = Description {
+            let kept = Description {
                 tools: earlier.map(|earlier| earlier.tools.clone()).unwrap_or_default(),
                 problems: vec![format!("its latest tools: {why}")],
                 ..Description::clone(&description)
             };
-            self.state.send_modify(|state| state.description = Some(description.into()));
+            self.state.send_modify(|state| {
+                (state.description, state.refused) = (Some(kept.into()), Some(description))
+            });
         }
+    }
+
+    /// After a reload, which may have made room for them.
+    pub fn offer_refused_tools(&self, front: &Front) {
+        let refused = self.state.borrow().refused.clone();
+        refused.into_iter().for_each(|description| self.adopt(description, front));
     }
 }
 

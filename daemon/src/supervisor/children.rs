@@ -7,14 +7,18 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_ipc::{Channel, Rejection, scrub, spellings, suggest};
+use bulkhead_ipc::{Channel, Rejection, Secrets, suggest};
 use tracing::warn;
 
 use crate::config::{Source, is_plain_name};
-use crate::text::printable;
+use crate::text::{clipped, printable};
 
 const WORKER_PREFIX: &str = "bulkhead-";
-const LONGEST_LOG_LINE: u64 = 4096;
+/// Far more is read than is logged, so that no secret is cut in two before it is masked.
+const LONGEST_LINE_READ: u64 = 64 << 10;
+const LONGEST_LINE_LOGGED: usize = 4096;
+/// Of a secret with several lines. Shorter ones are brackets and the like.
+const SHORTEST_SECRET_LINE: usize = 8;
 const LOG_LINES_PER_SECOND: u32 = 100;
 
 pub struct Programs {
@@ -77,16 +81,22 @@ pub fn start_worker(program: &Path, source: &Source) -> io::Result<(Child, Chann
 
 pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while stderr.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0) {
+    while stderr.by_ref().take(LONGEST_LINE_READ).read_until(b'\n', &mut line).is_ok_and(|n| n > 0)
+    {
         log(String::from_utf8_lossy(&line).trim_end());
+        if !line.ends_with(b"\n") && stderr.skip_until(b'\n').is_err() {
+            return;
+        }
         line.clear();
     }
 }
 
 /// A worker's words are untrusted, so they are bounded, escaped and rid of its secrets.
 fn log_lines(stderr: impl Read, source: &Source) {
-    let secrets = source.secrets.iter().flat_map(|secret| secret.lines());
-    let secrets = Vec::from_iter(secrets.flat_map(|line| spellings(line.trim())));
+    let whole = source.secrets.iter().map(|secret| secret.trim());
+    let lines = whole.clone().flat_map(str::lines).map(str::trim);
+    let secrets =
+        Secrets::from_iter(whole.chain(lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE)));
     let source = source.settings.name.as_str();
     let (mut second, mut lines) = (Instant::now(), 0);
     read_lines(stderr, |line| {
@@ -95,7 +105,7 @@ fn log_lines(stderr: impl Read, source: &Source) {
         }
         lines += 1;
         if lines < LOG_LINES_PER_SECOND {
-            warn!(source, "{}", printable(&scrub(line, secrets.iter().map(String::as_str))));
+            warn!(source, "{}", printable(&clipped(&secrets.scrub(line), LONGEST_LINE_LOGGED)));
         } else if lines == LOG_LINES_PER_SECOND {
             warn!(source, "the worker says too much; dropping its lines for a second");
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_ipc::{Channel, Rejection, Setup, Verdict};
@@ -250,7 +250,7 @@ impl Duty {
             uid => Err(io::Error::other(format!("it is served by uid {uid}, not by root"))),
         });
         let link = link.map_err(|cause| {
-            let why = format!("cannot use {}: {cause}", socket.display());
+            let why = format!("cannot use {}: {cause}. Is its service started?", socket.display());
             self.front
                 .send(&ToFront::Down { id, settings: settings.clone(), why: why.clone() }, &[]);
             io::Error::other(why)
@@ -266,12 +266,13 @@ impl Duty {
 
     /// Gives the worker its settings and, if it confines itself, links it to the front.
     fn introduce(&mut self, channel: &Channel, start: u64) -> io::Result<bool> {
+        let began = SystemTime::now();
         let (fronts_end, workers_end) = UnixStream::pair()?;
         channel.send(&self.setup, &[workers_end.as_fd()])?;
         let (verdict, _) = channel.receive()?;
         let is_confined = matches!(verdict, Verdict::Confined { .. });
         if let Verdict::Confined { inputs } = &verdict {
-            self.shared.state.lock().inputs = Some(Inputs::as_of_now(inputs.clone()));
+            self.shared.state.lock().inputs = Some(Inputs::read_since(began, inputs.clone()));
         }
         let settings = self.shared.source.settings.clone();
         match (self.first_verdict.take(), verdict) {

@@ -1,5 +1,6 @@
 //! An upstream's JSON stays JSON when it is sifted and cut, and means the same when it is not.
 
+use bulkhead_ipc::Secrets;
 use bulkhead_worker::{fitted, sifted};
 use serde_json::Value;
 
@@ -12,14 +13,14 @@ pub fn check(input: &[u8]) {
     assert!(cut.len() <= MAX_BYTES, "{cut}");
     serde_json::from_str::<&serde_json::value::RawValue>(&cut).unwrap();
 
-    let Some(whole) = sifted(raw.get(), None, &[]) else { return };
+    let Some(whole) = sifted(raw.get(), None, &Secrets::default()) else { return };
     let Ok(value) = serde_json::from_slice::<Value>(input) else { return };
     assert_eq!(serde_json::from_str::<Value>(&whole).unwrap(), value);
     if let Ok(cut) = serde_json::from_str::<Value>(&cut) {
         assert!(cut["truncated"] == true || cut["body"] == value);
     }
     for paths in [None, Some(&["a.b", "c"][..])] {
-        let scrubbed = sifted(raw.get(), paths, &[SECRET.to_owned()]).unwrap();
+        let scrubbed = sifted(raw.get(), paths, &Secrets::from_iter([SECRET])).unwrap();
         assert!(!serde_json::from_str::<Value>(&scrubbed).unwrap().to_string().contains(SECRET));
     }
 }

@@ -151,7 +151,10 @@ fn rest_replies() {
     let api =
         Stub::start(|asked| match asked.target[1..].split_once('-').unwrap_or(("hops", "0")) {
             ("rows", mib) => Answer::json(200, rows(mib.parse::<usize>().unwrap() * MIB - 10)),
-            ("nested", _) => Answer::json(200, "[".repeat(MIB) + &"]".repeat(MIB)),
+            ("nested", depth) => {
+                let depth = depth.parse().unwrap();
+                Answer::json(200, "[".repeat(depth) + &rows(MIB) + &"]".repeat(depth))
+            }
             ("hops", "0") => Answer::json(200, 0),
             (_, left) => {
                 let next = left.parse::<u32>().unwrap() - 1;
@@ -168,7 +171,8 @@ fn rest_replies() {
         assert_has(&cut, ":12345678901234567890123,");
         assert_eq!(unwrap_result(&cut).unwrap()["truncated"], true);
         agent.refusal("api_get", what("rows-256"), "too_large");
-        assert_eq!(agent.call("api_get", what("nested-"))["truncated"], true);
+        assert_eq!(agent.call("api_get", what("nested-120"))["truncated"], true);
+        assert_eq!(agent.call("api_get", what("nested-1000000"))["body"]["nested_too_deep"], true);
         agent.call("api_get", what("hops-5"));
         agent.refusal("api_get", what("hops-1000000"), "upstream_error");
     });
@@ -234,6 +238,8 @@ fn consoles() {
         };
         let slow = [vec!["a{4}b"; 7], vec!["end"]].concat();
         assert_eq!(agent.call("console_expect", expect(slow))["pattern_index"], 7);
+        let at_once = json!({ "resource_id": "desk", "patterns": ["end"], "timeout_seconds": 0 });
+        assert_eq!(agent.call("console_expect", at_once)["matched"], true);
         agent.refusal("console_expect", expect(vec!["a"; 100_000]), "invalid_arguments");
         agent.refusal("console_expect", expect(vec!["(a{1000}){1000}"]), "invalid_arguments");
     });

@@ -91,7 +91,8 @@ fn unreliable_api() -> Stub {
 
 /// Each reload replaces one worker, and each source in turn loses another to a signal.
 fn make_trouble(site: &Site, daemon: &Daemon, faircom: &FairCom, is_done: &AtomicBool) {
-    for round in (0..MOST_FAULTS).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+    let goes_on = |round: &usize| *round < SOURCES.len() || !is_done.load(Ordering::Relaxed);
+    for round in (0..MOST_FAULTS).take_while(goes_on) {
         let signal = if round % 5 == 0 { SIGSTOP } else { SIGKILL };
         daemon.process().child(SOURCES[round % 4]).signal(signal);
         let change = format!("[sources.{}]\nmax_rows = {}", SOURCES[(round + 1) % 4], round + 100);
@@ -157,7 +158,7 @@ fn every_call_gets_its_own_answer_once_and_nothing_leaks() {
     let faults = daemon.log().matches("reloaded").count() - 1;
     println!("{:?}, in {faults} rounds of faults", tally.outcomes);
     println!("The supervisor and the front before: {before:?}\nand after: {after:?}");
-    assert!(tally.outcomes["ok"] > calls / 2);
+    assert!(tally.outcomes["ok"] > calls / 2 && tally.outcomes["unavailable"] > 0);
     for (now, then) in after.iter().zip(&before) {
         assert!(now.kilobytes < then.kilobytes + SLACK_KILOBYTES);
         assert_eq!(now.descriptor_table, then.descriptor_table);

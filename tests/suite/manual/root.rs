@@ -20,7 +20,7 @@ fn files_in(folder: &str, ending: &str) -> Vec<PathBuf> {
 fn on_site(site: &Site, example: &str) -> String {
     let paths = Regex::new(r#""/(srv|opt|run|var|etc|dev)/"#).unwrap();
     let addresses = Regex::new(r#"(base_url|fc_server) = "[^"]*""#).unwrap();
-    let users = Regex::new(r#"(user|group) = "(leads|bulkhead|bulkhead-clients)""#).unwrap();
+    let users = Regex::new(r#"(user|group) = "(agent|leads|bulkhead|bulkhead-clients)""#).unwrap();
     let example = paths.replace_all(example, format!("\"{}$1/", site.path("").display()));
     let example = addresses.replace_all(&example, r#"$1 = "http://127.0.0.1:1""#);
     users.replace_all(&example, r#"$1 = "daemon""#).replace(r#""bulkhead-lab""#, r#""nobody""#)
@@ -33,7 +33,9 @@ fn furnished_site() -> Site {
     for folder in ["srv/shop", "srv/repos", "opt/mcp/bin", "run/bulkhead-lab"] {
         fs::create_dir_all(site.path(folder)).unwrap();
     }
-    fs::copy("/bin/true", site.path("opt/mcp/bin/mcp-server-git")).unwrap();
+    for plugin in ["opt/mcp/bin/mcp-server-git", "opt/mcp/disk.py"] {
+        std::os::unix::fs::symlink("/bin/true", site.path(plugin)).unwrap();
+    }
     for database in ["shop.db", "srv/shop/shop.db"] {
         let mut sample = Command::new(executable("bulkhead-sqlite"));
         Output::of(sample.arg("--write-sample").arg(site.path(database))).ok();
@@ -63,7 +65,11 @@ fn each_pages_examples_load_together() {
         if text.contains("[sources.shop]") && !text.contains(r#"kind = "sqlite""#) {
             examples.push("[sources.shop]\nkind = 'sqlite'\npath = 'shop.db'".to_owned());
         }
-        site.configure("");
+        site.configure(if text.contains("approver =") && !text.contains("[listen]\n") {
+            "listen.socket = 'socket'"
+        } else {
+            ""
+        });
         // As if beside the main file, for their relative paths.
         std::os::unix::fs::symlink(".", site.path("conf.d")).unwrap();
         for (number, example) in examples.iter().enumerate() {
@@ -94,7 +100,7 @@ fn each_packaged_example_loads() {
 }
 
 #[test]
-#[ignore = "needs root: make test-root"]
+#[ignore = "needs the checkout, which the other tests do not: make test-root"]
 fn each_link_leads_somewhere() {
     let links = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let slug = |heading: &str| {

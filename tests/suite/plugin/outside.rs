@@ -120,6 +120,31 @@ fn its_tools_are_writes_and_can_be_pinned() {
 
 #[test]
 #[ignore = "needs outside programs: make test-outside"]
+fn a_secret_that_is_a_word_in_a_name_is_masked_only_in_what_is_said() {
+    let site = fixture("read_tools = ['*']\nenv.ONE.file = 'one'\nenv.TWO.file = 'two'");
+    site.write("one", "simple");
+    site.write("two", "plain");
+    let agent = &mut site.stdio();
+    assert_eq!(text_of(agent, "test_simple_text", json!({})).unwrap(), "[redacted]");
+    assert_has(json!(agent.tools()), r#""description":"test_[redacted]_text""#);
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_tool_whose_name_clashes_waits_for_the_reload_that_makes_room() {
+    let site = fixture("read_tools = ['*']");
+    site.add_source("app", "sqlite", "path = 'missing.db'");
+    let daemon = site.daemon();
+    let agent = &mut site.socket();
+    act(agent, "grow", "app_run_sql").unwrap();
+    daemon.wait_for_log("keeping the tools as they were");
+    site.write("conf.d/prefix.toml", "[sources.app]\nprefix = 'other_'");
+    daemon.reload();
+    assert_eq!(text_of(agent, "app_run_sql", json!({})).unwrap(), "new");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
 fn a_missing_right_is_named() {
     let site = Site::new();
     site.configure(&format!(

@@ -151,9 +151,9 @@ impl Worker for Docs {
         }
     }
 
-    async fn call(self: &Arc<Self>, call: Call, _: Stop) -> Result<String, Error> {
+    async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let docs = self.clone();
-        lengthy(self.guide.bytes, move || Ok(fitted(docs.answer(&call)?, docs.max_result_bytes)))
-            .await
+        let answer = move || Ok(fitted(docs.answer(&call)?, docs.max_result_bytes));
+        stop.limit(lengthy(self.guide.bytes, answer)).await?
     }
 }

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{
-    Code, Error, Object, Secret, mask_secrets, object, scrub, secrets_in, spellings,
-};
+use bulkhead_ipc::{Code, Error, Object, Secret, Secrets, mask_secrets, object, secrets_in};
 use bulkhead_upstream::{Method, Request, Response, Upstream, Url, header};
 use bulkhead_worker::{Stop, lengthy};
 use serde::Deserialize;
@@ -241,9 +239,9 @@ impl Api {
     pub fn failure(&self, status: &Status, action: &str, secrets: &[String]) -> Error {
         let (Credentials::Token(own) | Credentials::Password(_, own)) = &self.credentials;
         let secrets = secrets.iter().map(String::as_str).chain(own.reveal().ok());
-        let secrets = Vec::from_iter(secrets.flat_map(spellings));
+
         let message = status.error_message.as_deref().unwrap_or("no message");
-        let message = scrub(message, secrets.iter().map(String::as_str));
+        let message = Secrets::from_iter(secrets).scrub(message);
         let (code, hint) = match status.error_code {
             code if NOT_FOUND.contains(&code) => {
                 (Code::NotFound, "Check the name with the matching list tool.")

@@ -113,18 +113,7 @@ impl Worker for FairCom {
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
-        let result = match call.tool.as_str() {
-            "sql_query" => return sql::query(job).await,
-            "sql_query_page" => return sql::query_page(job).await,
-            "list_tables" => tables::list(job).await?,
-            "describe_table" => tables::describe(job).await?,
-            "list_table_columns" => tables::columns(job).await?,
-            "list_table_indexes" => tables::indexes(job).await?,
-            "describe_connector_schema" => actions::describe_schema(job)?,
-            "validate_connector_payloads" => actions::validate_payloads(job).await?,
-            name => Action::named(name)?.read(job).await?,
-        };
-        Ok(job.finish(result))
+        stop.limit(job.answer()).await?
     }
 
     async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
@@ -155,6 +144,21 @@ impl Worker for FairCom {
 }
 
 impl Job<'_> {
+    async fn answer(self) -> Result<String, Error> {
+        let result = match self.call.tool.as_str() {
+            "sql_query" => return sql::query(self).await,
+            "sql_query_page" => return sql::query_page(self).await,
+            "list_tables" => tables::list(self).await?,
+            "describe_table" => tables::describe(self).await?,
+            "list_table_columns" => tables::columns(self).await?,
+            "list_table_indexes" => tables::indexes(self).await?,
+            "describe_connector_schema" => actions::describe_schema(self)?,
+            "validate_connector_payloads" => actions::validate_payloads(self).await?,
+            name => Action::named(name)?.read(self).await?,
+        };
+        Ok(self.finish(result))
+    }
+
     async fn read(&self, api: &str, action: &str, params: &Object) -> Result<Object, Error> {
         self.source.api.read(api, action, params, self.stop).await
     }

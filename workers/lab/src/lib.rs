@@ -45,6 +45,10 @@ pub fn main() -> ExitCode {
     match &Vec::from_iter(std::env::args_os())[..] {
         [_, flag, role] if flag == runner::FLAG => runner::main(role),
         [_, flag, file] if flag == "--config" => service::main(file.as_ref()),
+        [_, flag] if flag == "--help" => {
+            println!("Usage: bulkhead-lab --config FILE\nSee bulkhead-lab(8).");
+            ExitCode::SUCCESS
+        }
         _ => bulkhead_worker::run::<Lab>(),
     }
 }

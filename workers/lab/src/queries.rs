@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Code, Error, Object, object, spend};
 use regex_lite::Regex;
 use serde_json::{Value, json};
@@ -75,10 +76,7 @@ async fn status(request: Request<'_>) -> Result<Object, Error> {
             .then(|| ("hint".to_owned(), json!("Narrow it with farm_type or device_type."))),
     );
     let line = |board: &&Value| {
-        Vec::from_iter(
-            ["resource", "farm", "status"].map(|key| board[key].as_str().unwrap_or_default()),
-        )
-        .join("  ")
+        Vec::from_iter(["resource", "farm", "status"].map(|key| text(&board[key]))).join("  ")
     };
     result.extend(match request.call.flag("format_json") {
         Some(false) => object! { "message": Vec::from_iter(shown.iter().map(line)).join("\n") },

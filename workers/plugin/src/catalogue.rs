@@ -1,13 +1,13 @@
 //! What the plugin offers, at the risk that the administrator gives it and not the one that it
 //! claims.
 
-use bulkhead_ipc::{Argument, Call, Error, Form, Group, Risk, Tool};
+use bulkhead_ipc::{Argument, Call, Error, Form, Group, Object, Risk, Secrets, Tool};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientRequest, GetPromptRequest,
     GetPromptRequestParams, ReadResourceRequest, ReadResourceRequestParams,
 };
 use rmcp::{Peer, RoleClient, ServiceError};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
@@ -149,8 +149,17 @@ impl Catalogue {
         }
     }
 
-    pub fn tools(&self) -> Vec<Tool> {
-        self.offered.iter().map(|(tool, _)| tool.clone()).collect()
+    /// Names are left as they are, so that calls still work where a weak secret is a word in one.
+    pub fn tools(&self, secrets: &Secrets) -> Vec<Tool> {
+        let scrubbed = |mut tool: Tool| {
+            tool.description = secrets.scrub(&tool.description);
+            scrub_prose(&mut tool.schema, secrets);
+            if let Form::Resource(uri) = &mut tool.form {
+                *uri = secrets.scrub(uri);
+            }
+            tool
+        };
+        self.offered.iter().map(|(tool, _)| scrubbed(tool.clone())).collect()
     }
 
     pub fn request(&self, call: Call) -> Result<ClientRequest, Error> {
@@ -174,5 +183,21 @@ impl Catalogue {
             )
             .into(),
         })
+    }
+}
+
+fn scrub_prose(schema: &mut Object, secrets: &Secrets) {
+    for (key, value) in schema {
+        match value {
+            Value::String(text) if ["default", "description", "title"].contains(&key.as_str()) => {
+                *text = secrets.scrub(text);
+            }
+            Value::Object(inner) => scrub_prose(inner, secrets),
+            Value::Array(items) => items
+                .iter_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(|inner| scrub_prose(inner, secrets)),
+            _ => {}
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Error, Progress};
-use bulkhead_worker::{Stop, fields, lengthy, object_of, sifted};
+use bulkhead_ipc::{Error, Progress, Secrets};
+use bulkhead_worker::{Stop, lengthy, sifted};
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -17,7 +17,6 @@ use rmcp::service::{
     serve_client_with_lifecycle,
 };
 use rmcp::{ClientHandler, RoleClient, ServiceError};
-use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, FramedWrite};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +34,7 @@ pub struct Client {
 pub struct Listener {
     calls: Mutex<HashMap<ProgressToken, Stop>>,
     changed: Arc<Notify>,
+    secrets: Arc<Secrets>,
 }
 
 type Context = NotificationContext<RoleClient>;
@@ -45,7 +45,7 @@ impl ClientHandler for Listener {
             stop.report(Progress {
                 done: notice.progress,
                 total: notice.total,
-                message: notice.message.map(|text| format!("{text:.500}")),
+                message: notice.message.map(|text| format!("{:.500}", self.secrets.scrub(&text))),
             });
         }
     }
@@ -63,24 +63,11 @@ impl ClientHandler for Listener {
     }
 }
 
-/// `None` for anything else: many servers print banners and logs here.
-fn message_in(line: &[u8], secrets: &[String]) -> Option<ServerJsonRpcMessage> {
-    if secrets.is_empty() {
-        return serde_json::from_slice(line).ok();
-    }
-    let json = serde_json::from_slice::<&RawValue>(line).ok()?.get();
-    let scrubbed = fields(json).map(|(key, value)| match key {
-        r#""id""# | r#""jsonrpc""# => Some((key, value.to_owned())),
-        _ => Some((key, sifted(value, None, secrets)?)),
-    });
-    serde_json::from_str(&object_of(scrubbed.collect::<Option<Vec<_>>>()?.into_iter())).ok()
-}
-
 impl Client {
     pub async fn greet(
         stream: std::os::unix::net::UnixStream,
         max_result_bytes: usize,
-        secrets: Arc<[String]>,
+        secrets: Arc<Secrets>,
     ) -> Result<Self, String> {
         let stream =
             stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
@@ -104,8 +91,11 @@ impl Client {
         let incoming =
             FramedRead::new(input, lines()).take_while(is_whole).filter_map(move |line| {
                 let _ = &ends_with_the_stream;
-                let (line, secrets) = (line.unwrap_or_default(), secrets.clone());
-                Box::pin(lengthy(line.len(), move || message_in(&line, &secrets)))
+                let line = line.unwrap_or_default();
+                // Many servers print banners and logs here.
+                Box::pin(lengthy(line.len(), move || {
+                    serde_json::from_slice::<ServerJsonRpcMessage>(&line).ok()
+                }))
             });
         let outgoing = FramedWrite::new(output, lines()).with(|message: ClientJsonRpcMessage| {
             ready(
@@ -117,10 +107,10 @@ impl Client {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: Some(ProtocolVersion::V_2025_11_25),
         };
-        let service =
-            serve_client_with_lifecycle(Listener::default(), (outgoing, incoming), any_revision)
-                .await
-                .map_err(|cause| cause.to_string())?;
+        let listener = Listener { secrets, ..Listener::default() };
+        let service = serve_client_with_lifecycle(listener, (outgoing, incoming), any_revision)
+            .await
+            .map_err(|cause| cause.to_string())?;
 
         // Since 2026, changes have to be asked for.
         if service
@@ -166,13 +156,13 @@ impl Client {
         let sending =
             self.service.send_cancellable_request(request, PeerRequestOptions::no_options());
         let mut sent = stop.limit(sending).await.map_err(unclear)?.map_err(gone)?;
-        let calls = &self.service.service().calls;
+        let Listener { calls, secrets, .. } = self.service.service();
         calls.lock().insert(sent.progress_token.clone(), stop.clone());
         let answer = stop.limit(&mut sent.rx).await;
         calls.lock().remove(&sent.progress_token);
         let failed = |message: String| {
             let error = Error::upstream(
-                message,
+                secrets.scrub(&message),
                 "These are the plugin's words. Check the arguments, and what it has done.",
             );
             if is_write { error.with("mutation_applied", ()) } else { error }
@@ -186,7 +176,18 @@ impl Client {
                 result @ (ServerResult::CallToolResult(_)
                 | ServerResult::GetPromptResult(_)
                 | ServerResult::ReadResourceResult(_)),
-            )) => serde_json::to_string(&result).map_err(Error::internal),
+            )) => {
+                let (json, secrets) =
+                    (serde_json::to_string(&result).map_err(Error::internal)?, secrets.clone());
+                let bytes = json.len();
+                let scrub = move || match secrets.may_be_in_json(&json) {
+                    true => sifted(&json, None, &secrets),
+                    false => Some(json),
+                };
+                lengthy(bytes, scrub)
+                    .await
+                    .ok_or_else(|| failed("its result nests too deep".to_owned()))
+            }
             Ok(Ok(_)) => Err(failed(
                 "the plugin wants more input, or gave a kind of result that is not passed on"
                     .to_owned(),

@@ -138,7 +138,9 @@ impl Plan {
         let program = Programs::find(name, &setup.folder, &env["PATH"]).ok_or_else(|| {
             Rejection::new(
                 "command",
-                format!("there is no program {name}; give its whole path, or set env.PATH"),
+                format!(
+                    "there is no executable file {name}; check its path, its mode and env.PATH"
+                ),
             )
         })?;
         let mut programs = Programs::default();

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, Confinement, Error, Object, Preview, Rejection, Setup, Tool, object,
-    spellings,
+    Call, Channel, Commit, Confinement, Error, Object, Preview, Rejection, Secrets, Setup, Tool,
+    object,
 };
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker};
@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
 struct Plugin {
     launched: Launched,
     trust: Trust,
-    secrets: Arc<[String]>,
+    secrets: Arc<Secrets>,
     client: Result<Client, Error>,
     catalogue: Mutex<Catalogue>,
     max_result_bytes: usize,
@@ -67,7 +67,7 @@ impl Plugin {
              write_paths, or the port to connect_ports. It may now: {}.",
             self.launched.confinement.rights.join("; ")
         );
-        Error::unavailable(format!("the plugin did not start: {why}"), hint)
+        Error::unavailable(format!("the plugin did not start: {}", self.secrets.scrub(why)), hint)
     }
 
     async fn relay(&self, call: Call, is_write: bool, stop: &Stop) -> Result<String, Error> {
@@ -87,7 +87,7 @@ impl Worker for Plugin {
                 &settings.dangerous_tools,
                 settings.tools_digest.as_deref(),
             ),
-            secrets: settings.secrets().flat_map(spellings).collect(),
+            secrets: Arc::new(settings.secrets().collect()),
             launched: Launched::start(settings, setup)?,
             client: Err(Error::internal("the plugin has not been greeted")),
             catalogue: Mutex::default(),
@@ -138,7 +138,7 @@ impl Worker for Plugin {
     }
 
     fn tools(&self) -> Vec<Tool> {
-        self.catalogue.lock().tools()
+        self.catalogue.lock().tools(&self.secrets)
     }
 
     fn notes(&self) -> Object {

@@ -1,10 +1,9 @@
 //! `[auth]`: the credential, where it goes, and OAuth2's client credentials grant.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bulkhead_ipc::{Error, Rejection, Secret, spellings};
+use bulkhead_ipc::{Error, Rejection, Secret, Secrets};
 use bulkhead_upstream::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use bulkhead_upstream::{Method, Request, Upstream, Url};
 use bulkhead_worker::Stop;
@@ -50,7 +49,7 @@ pub struct OAuth {
 pub struct Grant {
     pub credential: String,
     /// Each form in which a reply could give one away.
-    pub secrets: Vec<String>,
+    pub secrets: Secrets,
     is_new: bool,
 }
 
@@ -120,10 +119,9 @@ impl Auth {
             ),
             Self::Client(oauth) => (&oauth.secret, stop.limit(oauth.token(upstream, stop)).await??),
         };
-        let forms =
-            [&credential, secret.reveal()?, &escape(&credential), &escape(secret.reveal()?)]
-                .map(spellings);
-        let secrets = Vec::from_iter(BTreeSet::from_iter(forms.into_iter().flatten()));
+        let plain = [&credential, secret.reveal()?];
+        let secrets =
+            plain.into_iter().flat_map(|secret| [secret.to_owned(), escape(secret)]).collect();
         Ok(Grant { credential, secrets, is_new })
     }
 

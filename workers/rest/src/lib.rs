@@ -16,7 +16,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Call, Channel, Commit, Error, Preview, Rejection, Risk, Setup, Tool, object};
+use bulkhead_ipc::{
+    Call, Channel, Commit, Error, Preview, Rejection, Risk, Secrets, Setup, Tool, object,
+};
 use bulkhead_openapi::Document;
 use bulkhead_sandbox::Rights;
 use bulkhead_upstream::{Method, Request, StatusCode, Tls, Upstream, Url};
@@ -97,7 +99,7 @@ impl Rest {
         request: &Request,
         risk: Risk,
         stop: &Stop,
-    ) -> Result<(bulkhead_upstream::Response, Vec<String>), Error> {
+    ) -> Result<(bulkhead_upstream::Response, Secrets), Error> {
         let mut may_renew = true;
         loop {
             let mut request = request
@@ -237,7 +239,7 @@ impl Worker for Rest {
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         match tools::answer(self.api()?, &call, self.max_result_bytes) {
             Some(answer) => answer,
-            None => self.run(&call, &stop).await,
+            None => stop.limit(self.run(&call, &stop)).await?,
         }
     }
 
@@ -258,6 +260,7 @@ impl Worker for Rest {
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
-        self.run(&commit.call, &stop).await
+        let outcome = stop.limit(self.run(&commit.call, &stop)).await;
+        outcome.unwrap_or_else(|late| Err(Error::outcome_unknown(&late.message)))
     }
 }

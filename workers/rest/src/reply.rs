@@ -1,7 +1,7 @@
 //! From the upstream's response to a result or an error, without secrets and within the cap.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bulkhead_ipc::{Code, Error, Object, scrub};
+use bulkhead_ipc::{Code, Error, Object, Secrets};
 use bulkhead_openapi::Body;
 use bulkhead_upstream::Response;
 use bulkhead_worker::{fitted, object_of, sifted};
@@ -18,7 +18,7 @@ pub struct Reading {
     pub host: String,
     pub is_write: bool,
     pub fields: Option<Vec<String>>,
-    pub secrets: Vec<String>,
+    pub secrets: Secrets,
     pub max_bytes: usize,
 }
 
@@ -39,7 +39,7 @@ impl Reading {
     fn headers(&self, response: &Response) -> Object {
         let of_use = response.headers.iter().filter_map(|(name, value)| {
             OF_USE.iter().find(|word| name.as_str().contains(*word))?;
-            let value = self.scrubbed(&String::from_utf8_lossy(value.as_bytes()));
+            let value = self.secrets.scrub(&String::from_utf8_lossy(value.as_bytes()));
             Some((name.to_string(), json!(value)))
         });
         of_use.collect()
@@ -49,42 +49,37 @@ impl Reading {
     fn body(&self, response: &Response, fields: Option<&[String]>) -> String {
         let is_json = response.header("content-type").is_none_or(Body::is_json);
         let json = serde_json::from_slice::<&RawValue>(&response.body).ok().filter(|_| is_json);
-        json.and_then(|json| self.json_body(json.get(), fields))
-            .unwrap_or_else(|| self.other_body(response))
+        json.map_or_else(|| self.other_body(response), |json| self.json_body(json.get(), fields))
     }
 
-    fn json_body(&self, json: &str, fields: Option<&[String]>) -> Option<String> {
-        let may_hold_secret =
-            || self.secrets.iter().any(|secret| json.contains(secret) || json.contains('\\'));
-        if fields.is_none() && json.len() < self.max_bytes / 2 && !may_hold_secret() {
-            return Some(json.to_owned());
+    fn json_body(&self, json: &str, fields: Option<&[String]>) -> String {
+        let surely_fits = json.len() < self.max_bytes / 2;
+        if fields.is_none() && surely_fits && !self.secrets.may_be_in_json(json) {
+            return json.to_owned();
         }
         let paths = fields.map(|fields| Vec::from_iter(fields.iter().map(String::as_str)));
         sifted(json, paths.as_deref(), &self.secrets)
+            .unwrap_or_else(|| json!({ "nested_too_deep": true, "bytes": json.len() }).to_string())
     }
 
     fn other_body(&self, response: &Response) -> String {
         let bytes = &response.body;
         let body = match str::from_utf8(bytes) {
             Ok("") => json!(null),
-            Ok(text) if !text.contains('\0') => json!(self.scrubbed(text)),
+            Ok(text) if !text.contains('\0') => json!(self.secrets.scrub(text)),
             _ => {
-                let is_harmless = |text: &str| self.scrubbed(text) == text;
+                let is_harmless = |text: &str| self.secrets.scrub(text) == text;
                 let is_shown = bytes.len() < self.max_bytes / 2
                     && is_harmless(&String::from_utf8_lossy(bytes));
                 json!({
                     "binary": true,
-                    "content_type": response.header("content-type").map(|kind| self.scrubbed(kind)),
+                    "content_type": response.header("content-type").map(|kind| self.secrets.scrub(kind)),
                     "bytes": bytes.len(),
                     "base64": is_shown.then(|| BASE64_STANDARD.encode(bytes)),
                 })
             }
         };
         body.to_string()
-    }
-
-    fn scrubbed(&self, text: &str) -> String {
-        scrub(text, self.secrets.iter().map(String::as_str))
     }
 
     fn error(&self, response: &Response) -> Error {

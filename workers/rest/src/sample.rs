@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use bulkhead_ipc::json::text;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Request, Response};
@@ -49,7 +50,7 @@ async fn answer(
         let url = bulkhead_upstream::Url::parse(&format!("http://sample{}", request.uri()))?;
         let given = |name| url.query_pairs().find(|(key, _)| key == name).unwrap_or_default().1;
         let mut found = records.lock().await.clone();
-        found.retain(|record| bulkhead_ipc::json::text(&record["name"]).contains(&*given("query")));
+        found.retain(|record| text(&record["name"]).contains(&*given("query")));
         let total = found.len();
         found.truncate(given("limit").parse().unwrap_or(100));
         json!({ "total": total, "records": found })

@@ -3,12 +3,14 @@
 use bulkhead_ipc::spend;
 use serde_json::{Value, json};
 
-use crate::raw::{MAX_DEPTH, array_of, fields, object_of, parts, quoted, unquoted};
+use crate::raw::{array_of, fields, object_of, parts, quoted, unquoted};
 
 const WHOLE: &str = r#"{"truncated":false}"#;
 /// Room for the notice of the cuts.
 const NOTICE_BYTES: usize = 500;
 const MOST_CUTS_NAMED: usize = 3;
+/// Each level reads its value again, so one that is too large this far down is left out whole.
+const MAX_DEPTH: usize = 12;
 const LONGEST_PATH: usize = 60;
 /// A field with less room than this is left out, rather than cut to nothing.
 const LEAST_FIELD_BYTES: usize = 24;
@@ -64,9 +66,11 @@ impl Cutter {
     }
 
     fn array(&mut self, json: &str, mut room: usize) -> Cut {
-        let whole = Vec::from_iter(parts(json).take_while(|item| spend(&mut room, item.len() + 1)));
-        let of = parts(json).count();
-        match parts(json).next().filter(|_| whole.is_empty() && room >= LEAST_FIELD_BYTES) {
+        let (mut items, mut whole) = (parts(json).peekable(), Vec::new());
+        whole.extend(std::iter::from_fn(|| items.next_if(|item| spend(&mut room, item.len() + 1))));
+        let first = items.peek().copied().filter(|_| whole.is_empty() && room >= LEAST_FIELD_BYTES);
+        let of = whole.len() + items.count();
+        match first {
             Some(first) => (array_of([self.child("0", first, room)].iter()), 1, of),
             None => (array_of(whole.iter()), whole.len(), of),
         }

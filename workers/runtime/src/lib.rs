@@ -22,7 +22,7 @@ use bulkhead_ipc::{
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use fit::fitted;
-pub use raw::{fields, object_of};
+pub use raw::object_of;
 pub use serve::serve;
 pub use sift::sifted;
 pub use stop::Stop;

@@ -2,20 +2,40 @@
 //! would be many times as large.
 
 use serde::Deserialize;
+use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-/// As deep as anything here recurses.
-pub const MAX_DEPTH: usize = 128;
+/// Yields whole values, and keys, up to the end of the array or object that it is in.
+pub struct Cursor<'a>(pub &'a str);
+
+impl Cursor<'_> {
+    /// Steps over the next character, if it is one of `marks`.
+    pub fn take_mark(&mut self, marks: [char; 2]) -> Option<char> {
+        self.skip_separators();
+        let mark = self.0.chars().next().filter(|next| marks.contains(next))?;
+        self.0 = &self.0[1..];
+        Some(mark)
+    }
+
+    fn skip_separators(&mut self) {
+        self.0 = self.0.trim_start_matches([',', ':', ' ', '\t', '\r', '\n']);
+    }
+}
+
+impl<'a> Iterator for Cursor<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        self.skip_separators();
+        let value = <&RawValue>::deserialize(&mut Deserializer::from_str(self.0)).ok()?.get();
+        self.0 = &self.0[value.len()..];
+        Some(value)
+    }
+}
 
 /// An array's items, or an object's keys and values in turn.
-pub fn parts(container: &str) -> impl Iterator<Item = &str> {
-    let mut rest = &container[1..];
-    std::iter::from_fn(move || {
-        rest = rest.trim_start_matches([',', ':', ' ', '\t', '\r', '\n']);
-        let part = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?;
-        rest = &rest[part.get().len()..];
-        Some(part.get())
-    })
+pub fn parts(container: &str) -> Cursor<'_> {
+    Cursor(&container[1..])
 }
 
 /// Each key is still in its quotes.

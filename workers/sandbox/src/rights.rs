@@ -80,7 +80,7 @@ impl Rights {
     pub(crate) fn in_words(&self, landlock_abi: Option<u8>) -> Vec<String> {
         let mut words = Vec::new();
         if self.accept {
-            words.push("accept on the supervisor's listeners".to_owned());
+            words.push("accept on its listeners".to_owned());
         }
         match self.held_files {
             HeldFiles::None => {}

@@ -53,13 +53,14 @@ impl Fault {
         if !matches!(self, Self::ReadOnly | Self::Passing(Error { code: Code::Unavailable, .. })) {
             return self;
         }
-        let (uid, folder) = (nix::unistd::geteuid(), quoted(path.parent().unwrap_or(path)));
+        let uid = nix::unistd::geteuid();
+        let [file, folder] = [path, path.parent().unwrap_or(path)].map(quoted);
         Self::Final(Error::unavailable(
             "the database cannot be written: permission denied, or a read-only file system",
             format!(
-                "Let uid {uid} write the file, its -wal and -shm files, and its folder. Under \
-                 systemd, also add ReadWritePaths={folder} with `systemctl edit bulkhead`, and \
-                 restart."
+                "Let uid {uid} write the file, its -wal and -shm files, and its folder: \
+                 setfacl -m u:{uid}:rw {file}*; setfacl -m u:{uid}:rwx {folder}. Under systemd, \
+                 also add ReadWritePaths={folder} with `systemctl edit bulkhead`, and restart."
             ),
         ))
     }
@@ -78,7 +79,8 @@ impl Fault {
             Some(libc::ENOENT) if path.starts_with("/tmp") || path.starts_with("/var/tmp") => (
                 format!("the database {shown} does not exist"),
                 format!(
-                    "Correct the source's path. The systemd unit has a /tmp of its own: add \
+                    "Correct the source's path. If this is the systemd service, it has a /tmp of \
+                     its own: add \
                      BindPaths={} with `systemctl edit bulkhead`, and restart.",
                     quoted(path.parent().unwrap_or(path))
                 ),

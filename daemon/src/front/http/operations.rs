@@ -1,6 +1,7 @@
 //! Health, readiness, metrics and diagnostics.
 
 use bulkhead_ipc::Group;
+use bulkhead_ipc::json::text;
 use futures_util::future::join_all;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -101,8 +102,7 @@ async fn diagnostics(front: &Front, current: &Current, caller: &Caller<'_>) -> V
     });
     // What others wrote is shown only to those who could have written it, or could read the result.
     let may_read = |record: &Value| {
-        let (source, tool) =
-            (record["source"].as_str(), record["tool"].as_str().unwrap_or_default());
+        let (source, tool) = (record["source"].as_str(), text(&record["tool"]));
         source.is_some()
             && [Group::Query, Group::Write]
                 .iter()

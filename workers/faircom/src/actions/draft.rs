@@ -1,5 +1,6 @@
 //! An action's parameters on their way to FairCom, with what has been found wrong in them.
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Error, MASK, Object, suggest};
 use serde_json::{Value, json};
 
@@ -110,10 +111,9 @@ impl Draft {
 
     pub fn refusal(&self, example: &str) -> Option<Error> {
         let first = self.problems.first()?;
-        let text = |key| first[key].as_str().unwrap_or_default();
         let example: Value = serde_json::from_str(example).unwrap_or_default();
         let error = Error::invalid(
-            format!("{}: {}", text("path"), text("message")),
+            format!("{}: {}", text(&first["path"]), text(&first["message"])),
             "Correct each entry of details.validation_errors.",
         );
         Some(

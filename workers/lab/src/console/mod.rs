@@ -20,6 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout_at};
 
 use self::search::{Match, earliest_match};
 use self::telnet::Telnet;
@@ -59,6 +60,8 @@ struct Captured {
 pub struct Console {
     captured: watch::Receiver<Captured>,
     input: tokio::sync::Mutex<pipe::Sender>,
+    /// One search at a time, also after its caller has gone.
+    searching: Arc<tokio::sync::Mutex<()>>,
     pace: Duration,
     reader: AbortHandle,
 }
@@ -132,6 +135,7 @@ impl Console {
         Ok(Self {
             captured,
             input: pipe::Sender::from_owned_fd_unchecked(fd)?.into(),
+            searching: Arc::default(),
             pace,
             reader: reader.abort_handle(),
         })
@@ -170,23 +174,28 @@ impl Console {
         patterns: &[Regex],
         timeout: Duration,
     ) -> Result<Option<Match>, Error> {
-        let mut captured = self.captured.clone();
-        let search = async {
-            loop {
-                captured.mark_unchanged();
-                let (start, bytes) = self.read(offset, usize::MAX);
-                let (length, patterns) = (bytes.len(), patterns.to_vec());
-                // A caller's patterns can take many steps for each byte.
-                let search = move || earliest_match(&patterns, start, &bytes);
-                if let Some(found) = lengthy(length * STEPS_PER_BYTE, search).await {
-                    return Ok(found);
-                }
-                captured.changed().await.map_err(|_| closed())?;
-                // Searching again for every byte would leave no time for anything else.
-                tokio::time::sleep(Duration::from_millis(5 + length as u64 / 2048)).await;
+        let (mut captured, deadline) = (self.captured.clone(), Instant::now() + timeout);
+        loop {
+            captured.mark_unchanged();
+            let turn = self.searching.clone().lock_owned().await;
+            let ((start, bytes), patterns) = (self.read(offset, usize::MAX), patterns.to_vec());
+            let length = bytes.len();
+            let search = move || {
+                let _turn = turn;
+                earliest_match(&patterns, start, &bytes)
+            };
+            // A caller's patterns can take many steps for each byte.
+            if let found @ Some(_) = lengthy(length * STEPS_PER_BYTE, search).await {
+                return Ok(found);
             }
-        };
-        tokio::time::timeout(timeout, search).await.ok().transpose()
+            // Searching again for every byte would leave no time for anything else.
+            let pause = Duration::from_millis(5 + length as u64 / 2048);
+            match timeout_at(deadline, captured.changed()).await {
+                Ok(Ok(())) if Instant::now() < deadline => tokio::time::sleep(pause).await,
+                Ok(Err(_)) => return Err(closed()),
+                _ => return Ok(None),
+            }
+        }
     }
 }
 

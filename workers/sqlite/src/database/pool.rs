@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nix::unistd::{AccessFlags, access as may_access};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 
@@ -173,7 +174,13 @@ impl Lease<'_> {
         let connection = Connection::open_with_flags(
             format!("file:{escaped}?immutable={immutable}"),
             access | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )?;
+        );
+        // SQLite does not say why it failed. Another descriptor, once closed, would drop its locks.
+        let connection =
+            connection.map_err(|cause| match may_access(&self.pool.path, AccessFlags::R_OK) {
+                Err(errno) => Fault::cannot_open(&self.pool.path, &errno.into()),
+                Ok(()) => cause.into(),
+            })?;
         match self.pool.path.metadata() {
             Ok(now) if Stamp::of(&now).identity == self.file.identity => {
                 Ok(Session::new(connection, self.state.journal_mode(), self.pool.rules.clone())?)
