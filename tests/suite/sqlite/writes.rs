@@ -278,6 +278,14 @@ fn statement_lists_judge_what_a_statement_does() {
     ] {
         assert_has(agent.refused_commit(statement, "denied"), "_statements");
     }
+    let replacing = "CREATE TABLE r (x UNIQUE ON CONFLICT REPLACE); INSERT INTO r VALUES (1)";
+    site.owner().execute_batch(replacing).unwrap();
+    agent.commit("INSERT INTO r VALUES (2)");
+    assert_has(agent.refused_commit("INSERT INTO r VALUES (1)", "denied"), "deny_statements");
+    agent.refused_commit(
+        "INSERT OR \u{feff}REPLACE INTO stock (sku) VALUES ('a')",
+        "invalid_arguments",
+    );
     agent.refused_sql("SELECT 1", "denied");
 }
 

@@ -94,7 +94,12 @@ impl<'a> Run<'a> {
             .then_some(i32::from(is_view));
         let (changed_before, bounds) =
             (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
-        let note = &mut |change: preupdate::RowChange<'_>| self.changes.note(&change, aimed_depth);
+        let mut has_deleted = false;
+        let note = &mut |change: preupdate::RowChange<'_>| {
+            has_deleted |=
+                change.depth == 0 && change.new.is_none() && change.table == write.object;
+            self.changes.note(&change, aimed_depth)
+        };
         let page = preupdate::observe(&session.connection, note, || {
             Page::of(&mut write.statement, bounds, RowFormat::Arrays)
         })?;
@@ -102,6 +107,10 @@ impl<'a> Run<'a> {
         if let Some(before) = before {
             self.schema_changes.extend(before.difference(session, &mut self.changes.digest)?);
             return Ok(());
+        }
+        // A table's own ON CONFLICT REPLACE does not show in the statement.
+        if has_deleted {
+            session.rules.statements.check(Kind::Delete)?;
         }
         let rows = if is_view {
             self.changes.total() - changed_before

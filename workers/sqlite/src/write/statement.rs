@@ -2,11 +2,13 @@
 
 use bulkhead_ipc::Error;
 use bulkhead_sql::dialect::SQLiteDialect;
-use bulkhead_sql::{Kind, Token, Tokens};
+use bulkhead_sql::{Kind, Piece, Token, Tokens};
 use rusqlite::Statement;
 
 use crate::fault::Fault;
 use crate::session::{Hidden, Session, hidden_refusal};
+
+const BOM: char = '\u{feff}';
 
 pub struct Write<'a> {
     pub statement: Statement<'a>,
@@ -22,7 +24,7 @@ pub struct Write<'a> {
 impl<'a> Write<'a> {
     pub fn prepare(session: &'a Session, sql: &str) -> Result<Self, Fault> {
         let (statement, change) = session.prepare_write(sql)?;
-        let tokens = Tokens::of(sql.trim_start_matches('\u{feff}'), &SQLiteDialect {})?;
+        let tokens = tokens_of(sql, &statement)?;
         let first_word =
             || Kind::named(tokens.pieces.first()?.bare_word()?).ok().filter(|kind| kind.is_ddl());
         let (kind, object) = match change.or_else(|| Some((first_word()?, String::new()))) {
@@ -59,6 +61,21 @@ impl<'a> Write<'a> {
         let discards_data = kind.is_ddl() && tokens.has_outermost(&["DROP"]);
         Ok(Self { statement, kind, object, danger, discards_data })
     }
+}
+
+/// Refuses the two forms that SQLite reads otherwise than the tokenizer does.
+fn tokens_of(sql: &str, statement: &Statement<'_>) -> Result<Tokens, Error> {
+    let mut names = (1..=statement.parameter_count()).filter_map(|at| statement.parameter_name(at));
+    // Within the brackets of `$name(…)`, a quote or a comment mark is none.
+    if names.any(|name| name.contains('(')) {
+        return Err(Error::invalid("a parameter's name has a bracket", "Write it as ? or :name."));
+    }
+    let tokens = Tokens::of(sql.trim_start_matches(BOM), &SQLiteDialect {})?;
+    // To SQLite this is a space.
+    if tokens.pieces.iter().filter_map(Piece::bare_word).any(|word| word.starts_with(BOM)) {
+        return Err(Error::invalid("the statement has a byte order mark in it", "Remove U+FEFF."));
+    }
+    Ok(tokens)
 }
 
 fn check_hidden(
