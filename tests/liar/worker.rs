@@ -108,7 +108,7 @@ impl Liar {
             }
             "dripping" => {
                 self.send(&header(MIB, frame::VERSION, 1, id))?;
-                self.for_ever(b" ", Duration::from_millis(10))
+                self.for_ever(b" ", Duration::from_millis(500))
             }
             "endless progress" => {
                 let progress = framed(id, &Reply::Progress(Progress::default()));

@@ -2,9 +2,11 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Error, Progress, Reply, Request, frame};
+use nix::sys::socket::{MsgFlags, recv};
 use parking_lot::Mutex;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -135,10 +137,14 @@ impl Link {
         to_write: mpsc::Receiver<(u64, Request)>,
         max_reply_bytes: usize,
     ) -> Result<(), String> {
+        let fd = socket.as_raw_fd();
+        let has_unread =
+            || recv(fd, &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) == Ok(1);
         let (input, output) = socket.split();
+        let replies = frame::Reader::new(input, max_reply_bytes);
         let ending = tokio::select! {
             _ = frame::write_all(to_write, output) => Ok(()),
-            ending = self.read_replies(frame::Reader::new(input, max_reply_bytes)) => ending,
+            ending = self.read_replies(replies, has_unread) => ending,
         };
         let mut pending = self.pending.lock();
         pending.is_closed = true;
@@ -152,6 +158,7 @@ impl Link {
     async fn read_replies(
         &self,
         mut replies: frame::Reader<impl tokio::io::AsyncRead + Unpin>,
+        has_unread: impl Fn() -> bool,
     ) -> Result<(), String> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -170,7 +177,11 @@ impl Link {
                     }
                 }
                 _ = ticks.tick() => {
-                    // In ticks, so that a stall of the front itself is not blamed on the worker.
+                    // A busy or stalled front is not the worker's fault. So silence is counted in
+                    // ticks, and not while its words wait behind other sockets.
+                    if silent_ticks > Some(0) && has_unread() {
+                        continue;
+                    }
                     silent_ticks = silent_ticks.map(|ticks| ticks + 1);
                     self.check_pulse(TICK * silent_ticks.unwrap_or(0))?;
                     let ping = || self.outgoing.try_send((PING_ID, Request::Ping)).is_ok();

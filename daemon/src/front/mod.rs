@@ -50,6 +50,9 @@ use crate::policy::Caller;
 /// its tools added when it does.
 const DESCRIPTION_TIME: Duration = Duration::from_secs(10);
 
+/// With more, requests pass through rmcp's tasks in one wave, and the workers wait for all of it.
+const EVENTS_AT_ONCE: usize = 2;
+
 pub struct Front {
     supervisor: Arc<Channel>,
     confinement: Confinement,
@@ -115,7 +118,10 @@ pub fn run() -> Result<()> {
         draining: CancellationToken::new(),
         work: TaskTracker::new(),
     });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_io_events_per_tick(EVENTS_AT_ONCE)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(front.serve(endpoints));
     runtime.shutdown_background();
     outcome

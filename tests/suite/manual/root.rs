@@ -65,11 +65,10 @@ fn each_pages_examples_load_together() {
         if text.contains("[sources.shop]") && !text.contains(r#"kind = "sqlite""#) {
             examples.push("[sources.shop]\nkind = 'sqlite'\npath = 'shop.db'".to_owned());
         }
-        site.configure(if text.contains("approver =") && !text.contains("[listen]\n") {
-            "listen.socket = 'socket'"
-        } else {
-            ""
-        });
+        if text.contains(r#"writes = "approve""#) {
+            examples.push("listen.socket = 'socket'".to_owned());
+        }
+        site.configure("");
         // As if beside the main file, for their relative paths.
         std::os::unix::fs::symlink(".", site.path("conf.d")).unwrap();
         for (number, example) in examples.iter().enumerate() {
