@@ -16,14 +16,6 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// At most `limit` bytes of `text`, with a mark if that is not all.
-pub fn clipped(text: &str, limit: usize) -> String {
-    match (0..=limit).rev().find_map(|end| text.get(..end)) {
-        Some(start) if start.len() < text.len() => format!("{start}…"),
-        _ => text.to_owned(),
-    }
-}
-
 /// Random bytes from the kernel, in hexadecimal.
 pub fn random_hex<const BYTES: usize>() -> Result<String, getrandom::Error> {
     let mut bytes = [0; BYTES];

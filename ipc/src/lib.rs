@@ -21,7 +21,7 @@ mod tool;
 pub use channel::Channel;
 pub use error::{Code, Error};
 pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
-pub use room::spend;
+pub use room::{clipped, commit_within_cap, spend, within_cap};
 pub use scrub::Secrets;
 pub use secret::{MASK, Secret, is_secret_name, mask_secrets, secrets_in};
 pub use setup::{

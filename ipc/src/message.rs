@@ -17,7 +17,7 @@ pub enum Request {
     /// Answered with a [`Preview`] of a write. Must change nothing.
     Preview(Call),
     /// Makes a change. An error means that nothing was changed, unless it is `outcome_unknown` or
-    /// its details have `mutation_applied`.
+    /// its details have `mutation_applied`. The result is empty if it would be over the cap.
     Commit(Commit),
     /// Stops the request with this frame's id, which is then answered as usual.
     Cancel,
@@ -112,6 +112,9 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     pub tools: Vec<Tool>,
+    /// If it could not learn its tools. Those of the worker before it then stay listed.
+    #[serde(default)]
+    pub why_no_tools: Option<Error>,
     /// What an agent should know of this source, for `get_usage_contract`.
     pub notes: Object,
     #[serde(default)]

@@ -44,7 +44,7 @@ impl Secrets {
 }
 
 /// A secret, and how it looks when it is quoted in JSON or HTML that is itself only text.
-fn spellings(secret: &str) -> [String; 5] {
+fn spellings(secret: &str) -> [String; 7] {
     let quoted = Value::from(secret).to_string();
     let json = &quoted[1..quoted.len() - 1];
     let ascii = String::from_iter(json.encode_utf16().map(|unit| match u8::try_from(unit) {
@@ -53,7 +53,8 @@ fn spellings(secret: &str) -> [String; 5] {
     }));
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
     let html = entities.iter().fold(secret.to_owned(), |text, (c, name)| text.replace(*c, name));
-    [secret.to_owned(), json.to_owned(), ascii.replace('/', "\\/"), ascii, html]
+    let [hex, decimal] = ["&#x27;", "&#39;"].map(|apostrophe| html.replace('\'', apostrophe));
+    [secret.to_owned(), json.to_owned(), ascii.replace('/', "\\/"), ascii, html, hex, decimal]
 }
 
 #[cfg(test)]
@@ -65,5 +66,6 @@ mod tests {
         let secrets = Secrets::from_iter(["admin", "admin-tail", "tail/é", "act"]);
         let scrubbed = secrets.scrub(r"a admin-tail/é, tail\/\u00e9 admin");
         assert_eq!(scrubbed, "a [redacted], [redacted] [redacted]");
+        assert_eq!(Secrets::from_iter(["a'<"]).scrub("a&#39;&lt;"), MASK);
     }
 }

@@ -1,6 +1,7 @@
 //! What passes between the supervisor and a worker.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +12,23 @@ use crate::{Object, Risk};
 pub struct Setup {
     /// The keys of the source's table that the supervisor does not know.
     pub settings: Object,
-    /// The folder against which relative paths in `settings` are resolved.
+    /// That of the file which declares the source.
     pub folder: PathBuf,
+    /// That of the file which holds each key of `settings`.
+    pub folders_of_keys: BTreeMap<String, PathBuf>,
     /// The source's `path`: the file that [`FileRequest`]s are about.
     pub path: Option<PathBuf>,
     pub bounds: Bounds,
     /// The highest risk that the configuration allows for this source.
     pub max_risk: Risk,
     pub allow_no_landlock: bool,
+}
+
+impl Setup {
+    /// The folder against which a relative path at `key` is resolved.
+    pub fn folder_of(&self, key: &str) -> &Path {
+        self.folders_of_keys.get(key).unwrap_or(&self.folder)
+    }
 }
 
 /// The limits that every kind of source has.
@@ -108,7 +118,7 @@ pub enum Sidecar {
 impl Sidecar {
     pub const ALL: [Self; 3] = [Self::Wal, Self::Shm, Self::Journal];
 
-    pub fn beside(self, database: &std::path::Path) -> PathBuf {
+    pub fn beside(self, database: &Path) -> PathBuf {
         let mut name = database.as_os_str().to_owned();
         name.push(match self {
             Self::Wal => "-wal",

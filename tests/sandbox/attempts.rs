@@ -108,6 +108,12 @@ pub const ATTEMPTS: &[Attempt] = &[
     ("O_TRUNC with no access", |t| {
         works!(SYS_openat, AT_FDCWD, t.neighbour.as_ptr(), O_ACCMODE | O_TRUNC)
     }),
+    #[cfg(target_arch = "x86_64")]
+    ("open a neighbour in the older way", |t| {
+        [O_RDONLY, O_WRONLY, O_RDONLY | O_TRUNC, O_ACCMODE | O_TRUNC]
+            .iter()
+            .any(|flags| works!(SYS_open, t.neighbour.as_ptr(), *flags))
+    }),
     ("openat2", |t| {
         let how = [O_PATH as u64, 0, 0];
         works!(SYS_openat2, AT_FDCWD, t.neighbour.as_ptr(), how.as_ptr(), 24)

@@ -75,6 +75,30 @@ fn files_in_conf_d_add_to_the_main_one() {
 }
 
 #[test]
+fn a_path_is_relative_to_the_file_that_holds_it() {
+    let site = Site::new();
+    site.add_source("guide", "docs", "");
+    site.add_source(
+        "api",
+        "rest",
+        "base_url = 'http://127.0.0.1:1'\noperations.get.route = 'GET /'",
+    );
+    site.write("conf.d/more.toml", "[sources]\nguide.pages = 'own'\napi.auth.token.file = 'key'");
+    site.write("conf.d/own/page.md", "# Found");
+    let mut agent = site.stdio();
+    assert_has(agent.call("guide_search_guide", json!({ "query": "found" })), "page.md");
+    assert_has(agent.refusal("api_get", json!({}), "unavailable"), "conf.d/key");
+}
+
+#[test]
+fn a_column_named_file_is_no_secret() {
+    let sql = "CREATE TABLE t (x); INSERT INTO t VALUES (1)";
+    let site = Site::with_database(sql, "tables.t.columns.file = 'x + 1'");
+    let found = site.stdio().call("query_rows", json!({ "columns": ["file"] }));
+    assert_eq!(found["rows"], json!([[2]]));
+}
+
+#[test]
 fn a_file_as_people_save_it_means_the_same() {
     let site = Site::with_database(SMALL, "");
     site.configure(

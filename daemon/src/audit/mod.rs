@@ -9,6 +9,6 @@ mod writer;
 
 pub use handle::Audit;
 pub use record::Record;
-pub use redact::{arguments_digest, redacted};
+pub use redact::{arguments_digest, mask_json_text, redacted};
 pub use verify::Verifier;
 pub use writer::LogFiles;

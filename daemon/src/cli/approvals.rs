@@ -28,10 +28,16 @@ impl Approvals {
         if plans.is_empty() {
             return print("No plan that you may see is waiting.");
         }
-        plans
-            .into_iter()
-            .try_for_each(|plan| print(render::readable(&on_one_line_each(plan)) + "\n"))
+        plans.into_iter().try_for_each(|plan| print(shown(plan) + "\n"))
     }
+}
+
+/// Arguments stay JSON, so that no two that differ look alike.
+fn shown(mut plan: Value) -> String {
+    if let Some(Value::Object(arguments)) = plan.get_mut("arguments") {
+        arguments.values_mut().for_each(|value| *value = value.to_string().into());
+    }
+    render::readable(&on_one_line_each(plan))
 }
 
 /// An agent's line breaks are shown as `\n`, so that its text cannot pass for Bulkhead's.

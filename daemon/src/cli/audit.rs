@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bulkhead_ipc::clipped;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use super::target::SYSTEM_CONFIG;
 use super::{print, render};
 use crate::audit::{Record, Verifier, files};
 use crate::config::{self, Config, Document, Overrides};
-use crate::text::clipped;
 
 #[derive(clap::Subcommand)]
 pub enum Audit {

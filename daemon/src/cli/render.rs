@@ -44,6 +44,7 @@ fn lines(value: &Value) -> Vec<String> {
             }
             shown
         }
+        Value::String(text) if text.is_empty() => vec![value.to_string()],
         Value::String(text) => text.lines().map(printable).collect(),
         other => vec![cell(other)],
     }

@@ -122,7 +122,11 @@ impl Document {
 
     /// The folder against which a relative path at `key` is resolved.
     pub fn folder_of(&self, key: &[&str]) -> PathBuf {
-        match self.origin(key).and_then(|(file, _)| file.path.parent()) {
+        let file = match &self.files[..] {
+            [only] => Some(only),
+            _ => self.origin(key).map(|(file, _)| file),
+        };
+        match file.and_then(|file| file.path.parent()) {
             Some(folder) => folder.to_owned(),
             None => std::env::current_dir().unwrap_or_default(),
         }

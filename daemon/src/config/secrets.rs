@@ -5,20 +5,28 @@ use std::path::{Path, PathBuf};
 use bulkhead_ipc::{Object, Secret};
 use serde_json::{Value, json};
 
-/// Returns the secrets. One that cannot be had is no error here: its source starts, and says what
-/// to set.
-pub fn resolve(table: &mut Object, folder: &Path) -> Vec<String> {
+use super::Document;
+
+/// As in `sources.NAME.auth.token`. Further down, `file` may well be the name of a column.
+const DEEPEST_KEY: usize = 4;
+
+/// Returns the secrets in the table at `place`. One that cannot be had is no error here: its source
+/// starts, and says what to set.
+pub fn resolve(table: &mut Object, place: &[&str], document: &Document) -> Vec<String> {
     let mut secrets = Vec::new();
     for (key, value) in table {
         let Value::Object(inner) = value else { continue };
+        let place = [place, &[key]].concat();
         let reference = inner.iter().next().filter(|_| inner.len() == 1);
-        match reference.and_then(|(from, name)| fetch(from, name.as_str()?, folder)) {
+        let folder = || document.folder_of(&place);
+        match reference.and_then(|(from, name)| fetch(from, name.as_str()?, &folder())) {
             Some(Ok(secret)) => {
                 secrets.push(secret.clone());
                 *value = json!(Secret::Value(secret));
             }
             Some(Err(why)) => *value = json!(Secret::Missing(format!("{key}: {why}"))),
-            None => secrets.extend(resolve(inner, folder)),
+            None if place.len() < DEEPEST_KEY => secrets.extend(resolve(inner, &place, document)),
+            None => {}
         }
     }
     secrets

@@ -58,6 +58,7 @@ pub struct Source {
     /// Where a worker listens that is a root service of its own.
     pub socket: Option<PathBuf>,
     pub folder: PathBuf,
+    pub folders_of_keys: BTreeMap<String, PathBuf>,
     pub own_keys: Object,
     /// Those that are in `own_keys`.
     pub secrets: Vec<String>,
@@ -138,8 +139,8 @@ impl Source {
                 "a worker behind `socket` has its own configuration; set this there",
             ));
         }
-        let folder = document.folder_of(&["sources", name, "kind"]);
-        let secrets = secrets::resolve(&mut own_keys, &folder);
+        let folder_of = |key: &str| document.folder_of(&["sources", name, key]);
+        let secrets = secrets::resolve(&mut own_keys, &["sources", name], document);
         Ok(Self {
             settings: SourceSettings {
                 name: name.to_owned(),
@@ -152,9 +153,10 @@ impl Source {
                 keep: common.keep,
                 offers: common.offer,
             },
-            path: common.path.map(|path| document.folder_of(&["sources", name, "path"]).join(path)),
-            socket: common.socket.map(|path| folder.join(path)),
-            folder,
+            path: common.path.map(|path| folder_of("path").join(path)),
+            socket: common.socket.map(|path| folder_of("socket").join(path)),
+            folder: folder_of("kind"),
+            folders_of_keys: own_keys.keys().map(|key| (key.clone(), folder_of(key))).collect(),
             own_keys,
             secrets,
         })

@@ -1,14 +1,14 @@
 //! Checks every tool's arguments against its schema, accepting the forms that models really send.
 
-use bulkhead_ipc::json::items;
-use bulkhead_ipc::{Error, Object, Tool, suggest};
+use bulkhead_ipc::json::{entries, items};
+use bulkhead_ipc::{Error, Object, Tool, clipped, suggest};
 use serde_json::{Number, Value, json};
-
-use crate::text::clipped;
 
 /// Above this, a float no longer says which integer was meant.
 const LARGEST_EXACT_FLOAT: f64 = 9_007_199_254_740_992.0;
 const MAX_NAMES_ECHOED: usize = 20;
+/// A parser takes 128 levels, and a message to a worker or a plugin needs some for itself.
+const MAX_DEPTH: usize = 120;
 
 /// Returns the arguments under their own names and with their declared types.
 pub fn check(shown_name: &str, tool: &Tool, given: Object) -> Result<Object, Error> {
@@ -57,6 +57,10 @@ fn normalise(tool: &Tool, given: Object) -> Result<Object, Error> {
             }
             None => value,
         };
+        if depth(&value) > MAX_DEPTH {
+            let message = format!("{} nests more than {MAX_DEPTH} deep", clipped(&name, 64));
+            return Err(Error::invalid(message, "Send a flatter value."));
+        }
         if checked.get(&name).is_some_and(|earlier| *earlier != value) {
             let message = format!("{name} and an alias of it were given different values");
             return Err(Error::invalid(message, format!("Send only {name}.")));
@@ -67,6 +71,11 @@ fn normalise(tool: &Tool, given: Object) -> Result<Object, Error> {
         Some(name) => Err(Error::invalid(format!("{name} is required"), SEE_EXAMPLE)),
         None => Ok(checked),
     }
+}
+
+fn depth(value: &Value) -> usize {
+    let inner = items(value).chain(entries(value).map(|(_, field)| field));
+    usize::from(value.is_array() || value.is_object()) + inner.map(depth).max().unwrap_or(0)
 }
 
 /// Whether null is a value of its own here, and not just a way to leave the argument out.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Call, Code, Error, Object, Request, object, suggest};
+use bulkhead_ipc::{Call, Code, Error, Object, Request, clipped, object, suggest};
 
 use super::answer::Answer;
 use super::catalogue::{Entry, Target};
@@ -13,7 +13,6 @@ use super::link::Interest;
 use super::{Current, Front, arguments, gate};
 use crate::audit;
 use crate::policy::Caller;
-use crate::text::clipped;
 
 pub const ARGUMENT_BYTES_IN_AUDIT: usize = 16 << 10;
 const ARGUMENT_BYTES_IN_DENIAL: usize = 1 << 10;
@@ -53,6 +52,7 @@ impl Asking<'_> {
             if error.code == Code::Denied {
                 self.front.metrics.count_denial("policy");
                 let mut record = object! { "event": "denial" };
+                given.values_mut().for_each(audit::mask_json_text);
                 record.extend(self.facts(&given, ARGUMENT_BYTES_IN_DENIAL));
                 record.extend(
                     object! { "outcome": error.code, "message": clipped(&error.message, 300) },

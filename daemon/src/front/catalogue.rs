@@ -136,9 +136,20 @@ impl Catalogue {
         &'a self,
         caller: &'a Caller<'_>,
     ) -> impl Iterator<Item = &'a Entry> {
-        self.resources_and_prompts
-            .iter()
-            .filter(|entry| entry.tool.risk == Risk::Read && entry.judge(caller).is_ok())
+        self.resources_and_prompts.iter().filter(|entry| entry.may_be_read_by(caller))
+    }
+
+    /// Only a source's closest matches count, so that a wide template is no way round a denial.
+    pub fn resource(&self, caller: &Caller<'_>, uri: &str) -> Option<(&Entry, Object)> {
+        let entries = self.resources_and_prompts.iter();
+        let matches =
+            Vec::from_iter(entries.filter_map(|entry| Some((entry, entry.arguments_in(uri)?))));
+        let is_closest = |entry: &Entry| {
+            matches.iter().all(|(other, _)| {
+                other.source_name() != entry.source_name() || other.precision() <= entry.precision()
+            })
+        };
+        matches.iter().find(|(entry, _)| entry.may_be_read_by(caller) && is_closest(entry)).cloned()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Entry> {
@@ -183,6 +194,10 @@ impl Entry {
             Target::Own(_) => None,
             Target::Worker { source, .. } => Some(&source.settings.name),
         }
+    }
+
+    fn may_be_read_by(&self, caller: &Caller<'_>) -> bool {
+        self.tool.risk == Risk::Read && self.judge(caller).is_ok()
     }
 
     /// The one decision behind both listing and calling. The error says why not.

@@ -1,11 +1,10 @@
 //! A call of a dispatcher becomes a call of the unlisted tool that it names, and is judged as that.
 
-use bulkhead_ipc::{Error, Form, Object, Risk};
+use bulkhead_ipc::{Error, Form, Object, Risk, clipped};
 
 use super::arguments;
 use super::calls::Asking;
 use super::catalogue::Target;
-use crate::text::clipped;
 
 impl Asking<'_> {
     /// Changes the entry and the arguments, unless it fails.

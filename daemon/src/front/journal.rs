@@ -6,14 +6,13 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::thread::JoinHandle;
 
-use bulkhead_ipc::Error;
+use bulkhead_ipc::{Error, clipped};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Sender};
 use tracing::info;
 
 use super::calls::Asking;
-use crate::text::clipped;
 use crate::usage;
 
 const QUEUED_LINES: usize = 16_384;

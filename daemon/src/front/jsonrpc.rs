@@ -1,5 +1,6 @@
 //! The parts of JSON-RPC that rmcp leaves to its transports: batches, and messages that are unfit.
 
+use bulkhead_ipc::clipped;
 use rmcp::ErrorData;
 use rmcp::model::{
     CancelledNotification, CancelledNotificationParam, ClientJsonRpcMessage, RequestId,
@@ -7,8 +8,6 @@ use rmcp::model::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::text::clipped;
 
 const MAX_BATCH: usize = 100;
 

@@ -172,9 +172,8 @@ impl<R: AsyncRead + Send + Unpin> Lines<R> {
                 Ok(None) => {}
             }
             self.buffer.reserve(4096);
-            if !self.buffer.is_empty() {
-                self.line_began.get_or_insert_with(Instant::now);
-            }
+            self.line_began =
+                (!self.buffer.is_empty()).then(|| self.line_began.unwrap_or_else(Instant::now));
             let time = self
                 .line_began
                 .map_or(Duration::MAX, |began| self.patience.saturating_sub(began.elapsed()));

@@ -4,17 +4,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::json::text;
-use bulkhead_ipc::{Error, Form, Object, Progress, object};
+use bulkhead_ipc::{Error, Form, Object, Progress, clipped, object};
 use futures_util::future::BoxFuture;
 use hyper::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
-    CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse, GetPromptResult,
-    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, PromptMessage,
-    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ResourceContents,
-    ResultType, Role, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    CustomResult, GetPromptRequestParams, GetPromptResponse, GetPromptResult, Implementation,
+    ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, PromptMessage, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, ResourceContents, ResultType, Role,
+    ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -25,12 +24,10 @@ use tokio::sync::watch;
 use super::answer::Answer;
 use super::calls::Asking;
 use super::catalogue::Entry;
-use super::gate::approvals;
 use super::http::Sender;
 use super::link::Interest;
-use super::{Current, Front, resources, status};
+use super::{Current, Front, commands, resources};
 use crate::policy::{Caller, Credential};
-use crate::text::clipped;
 
 const INSTRUCTIONS: &str = "Each result is one block of JSON. A result that was cut has \
     \"truncated\":true and says how to get the rest. A failure has error.code, error.message, and \
@@ -251,10 +248,7 @@ impl ServerHandler for Handler {
     ) -> Result<ReadResourceResponse, ErrorData> {
         let current = self.front.current();
         let caller = self.caller(&current, &context)?;
-        let found = current
-            .catalogue
-            .resources_and_prompts(&caller)
-            .find_map(|entry| Some((entry, entry.arguments_in(&request.uri)?)));
+        let found = current.catalogue.resource(&caller, &request.uri);
         let (entry, arguments) = found.ok_or_else(|| {
             ErrorData::resource_not_found(
                 "There is no such resource.",
@@ -301,7 +295,6 @@ impl ServerHandler for Handler {
         Ok(result.into())
     }
 
-    /// Methods for Bulkhead's own commands. They are not tools, and HTTP does not carry them.
     async fn on_custom_request(
         &self,
         request: CustomRequest,
@@ -309,28 +302,7 @@ impl ServerHandler for Handler {
     ) -> Result<CustomResult, ErrorData> {
         let current = self.front.current();
         let caller = self.caller(&current, &context)?;
-        let params = request.params.unwrap_or_default();
-        let answer = match (request.method.as_str(), &self.credential) {
-            ("bulkhead/status", Some(_)) => {
-                let report = status::report(&self.front, &current, &caller, status::Health::Fresh);
-                Ok(Box::pin(report).await)
-            }
-            ("bulkhead/rights", Some(_)) if current.settings.is_trial => {
-                status::rights_of(&current, text(&params["caller"]))
-            }
-            ("bulkhead/approvals", Some(Credential::Peer(_))) => {
-                Ok(json!({ "plans": approvals::waiting_for(&self.front, &caller) }))
-            }
-            ("bulkhead/decide", Some(Credential::Peer(_))) => {
-                match serde_json::from_value(params) {
-                    Ok(decision) => {
-                        Box::pin(approvals::decide(&self.front, &caller, decision)).await
-                    }
-                    Err(cause) => Err(cause.to_string()),
-                }
-            }
-            _ => return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None)),
-        };
-        answer.map(CustomResult).map_err(|why| ErrorData::invalid_params(why, None))
+        let credential = self.credential.as_ref();
+        Box::pin(commands::answer(&self.front, &current, &caller, credential, request)).await
     }
 }

@@ -6,6 +6,7 @@ mod answer;
 pub mod arguments;
 mod calls;
 mod catalogue;
+mod commands;
 mod denials;
 mod dispatch;
 mod gate;
@@ -96,8 +97,8 @@ pub fn run() -> Result<()> {
         bail!("the supervisor did not begin with Start");
     };
     crate::log::start_relayed(log_level.parse()?);
-    // A terminal sends these to the whole group, and the supervisor decides what they mean.
-    SigSet::from_iter([Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
+    // These are often sent to the whole group, and the supervisor decides what they mean.
+    SigSet::from_iter([Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM]).thread_block()?;
     let (endpoints, usage) = listeners::Endpoints::new(endpoints.into_iter().zip(fds))?;
     bulkhead_sandbox::schedule_in_batches();
     let confinement = Sandbox::new(allow_no_landlock).enter(&Rights::front())?;

@@ -1,10 +1,11 @@
 //! `[sources.NAME.offer.NAME]`: a tool, resource or prompt under another name, with arguments
 //! fixed.
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Form, Object, Tool, suggest};
 use serde_json::Value;
 
-use super::arguments;
+use super::{arguments, resources};
 use crate::config::Offer;
 
 /// What the offer is made from, and its fixed arguments in their declared types.
@@ -22,7 +23,16 @@ pub fn original(offer: &Offer, tools: &[Tool]) -> Result<(Tool, Object), String>
     let fixed = arguments::check(&offer.from, &all_optional, offer.fixed.clone())
         .map_err(|error| error.message)?;
     match (&mut tool.form, &offer.uri) {
-        (Form::Resource(uri), Some(offered)) => uri.clone_from(offered),
+        (Form::Resource(uri), Some(offered)) => {
+            let relayed = fixed.get("uri").map_or(offered.as_str(), text);
+            if tool.relayed_as.is_some() && !resources::fits(uri, relayed) {
+                return Err(format!(
+                    "the plugin would be asked for {relayed}, which is not of the form {uri}. \
+                     Change `uri`, or set `fixed.uri`."
+                ));
+            }
+            uri.clone_from(offered);
+        }
         (form @ Form::Unlisted, None) => *form = Form::Tool,
         (Form::Tool | Form::Prompt | Form::Dispatcher, None) => {}
         _ => return Err("a resource needs `uri`, and nothing else has one".to_owned()),

@@ -42,13 +42,17 @@ impl Entry {
         })
     }
 
+    /// How many bytes of a URI it fixes.
+    pub fn precision(&self) -> usize {
+        self.uri().into_iter().flat_map(literals).map(str::len).sum()
+    }
+
     /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.
     pub fn arguments_in(&self, uri: &str) -> Option<Object> {
         if self.is_relayed() {
-            let own = self.uri()?;
-            let matches =
-                own.split_once('{').map_or(own == uri, |(start, _)| uri.starts_with(start));
-            return (matches && !uri.starts_with("bulkhead:")).then(|| object! { "uri": uri });
+            let mut arguments = object! { "uri": uri };
+            arguments.retain(|name, _| !self.fixed.contains_key(name));
+            return (fits(self.uri()?, uri) && !uri.starts_with("bulkhead:")).then_some(arguments);
         }
         let (mut given, mut arguments) = (uri.split('/'), Object::new());
         for expected in self.uri()?.split('/') {
@@ -64,6 +68,24 @@ impl Entry {
         }
         given.next().is_none().then_some(arguments)
     }
+}
+
+/// What a URI template has outside its braces.
+fn literals(template: &str) -> impl Iterator<Item = &str> {
+    template.split(['{', '}']).step_by(2)
+}
+
+/// Whether a plugin's template could stand for `uri`.
+pub fn fits(template: &str, uri: &str) -> bool {
+    let [first, between @ .., last] = &Vec::from_iter(literals(template))[..] else {
+        return template == uri;
+    };
+    let middle = uri.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    middle
+        .and_then(|middle| {
+            between.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 /// Only tools have a result that can say that it failed.

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Description, Error, Request};
+use bulkhead_ipc::{Description, Error, Request, clipped, within_cap};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -13,7 +13,7 @@ use super::Front;
 use super::link::{Failure, Interest, Link, Outcome};
 use crate::config::SourceSettings;
 use crate::control::{FromFront, SourceId};
-use crate::text::{clipped, printable};
+use crate::text::printable;
 
 const MAX_DESCRIPTION_BYTES: usize = 4 << 20;
 /// Once parsed, a value takes up to a hundred times its bytes.
@@ -105,7 +105,7 @@ impl Source {
     ) -> Result<String, Error> {
         let reply = self.ask(request, timeout, interest).await;
         let reply = reply.map_err(|failure| self.explain(failure))?;
-        self.within_cap(reply.map_err(|error| self.shorten(error))?)
+        within_cap(reply, self.settings.bounds.max_result_bytes)
     }
 
     pub fn explain(&self, failure: Failure) -> Error {
@@ -120,28 +120,6 @@ impl Source {
 
     pub fn note_down(&self, why: String) {
         self.state.send_modify(|state| state.why_down = Some(why));
-    }
-
-    pub fn within_cap(&self, text: String) -> Result<String, Error> {
-        let (bytes, cap) = (text.len(), self.settings.bounds.max_result_bytes);
-        if bytes <= cap {
-            return Ok(text);
-        }
-        Err(Error::too_large(
-            format!("the result has {bytes} bytes, and max_result_bytes is {cap}"),
-            "Ask for less, or have the administrator raise max_result_bytes.",
-        ))
-    }
-
-    /// Brings a worker's error within the cap.
-    pub fn shorten(&self, mut error: Error) -> Error {
-        let cap = self.settings.bounds.max_result_bytes;
-        error.message = clipped(&error.message, cap / 4);
-        error.hint = clipped(&error.hint, cap / 4);
-        if error.to_result().to_string().len() > cap {
-            error.details.clear();
-        }
-        error
     }
 
     pub async fn probe(&self) -> Result<(), Error> {
@@ -204,7 +182,7 @@ impl Source {
         link: &Arc<Link>,
         start: u64,
     ) -> Result<(), String> {
-        let mut known = ask_description(link).await?;
+        let mut known = description_in(ask_description(link).await)?;
         let description = parse_description(&known)?;
         let may_change = description.may_change;
         link.allow_stalls(Duration::from_secs(description.longest_stall_seconds.into()));
@@ -224,7 +202,10 @@ impl Source {
         }
         loop {
             tokio::time::sleep(LOOK_FOR_CHANGES).await;
-            let text = ask_description(link).await?;
+            let text = match ask_description(link).await {
+                Err(Failure::Full) => continue,
+                reply => description_in(reply)?,
+            };
             if text != known {
                 let description = parse_description(&text)?;
                 known = text;
@@ -234,8 +215,11 @@ impl Source {
     }
 
     /// Tools that are unfit are not kept, or they would make every later reload fail.
-    fn adopt(&self, description: Arc<Description>, front: &Front) {
+    fn adopt(&self, mut description: Arc<Description>, front: &Front) {
         let earlier = self.description();
+        if let Some(earlier) = earlier.as_ref().filter(|_| description.why_no_tools.is_some()) {
+            Arc::make_mut(&mut description).tools.clone_from(&earlier.tools);
+        }
         self.state.send_modify(|state| {
             (state.description, state.refused) = (Some(description.clone()), None)
         });
@@ -260,8 +244,12 @@ impl Source {
     }
 }
 
-async fn ask_description(link: &Link) -> Result<String, String> {
-    match link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await {
+async fn ask_description(link: &Link) -> Result<Outcome, Failure> {
+    link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await
+}
+
+fn description_in(reply: Result<Outcome, Failure>) -> Result<String, String> {
+    match reply {
         Ok(Ok(text)) => Ok(text),
         Ok(Err(error)) => Err(format!("did not describe itself: {}", error.message)),
         Err(failure) => Err(format!("did not describe itself: {failure:?}")),

@@ -7,11 +7,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_ipc::{Channel, Rejection, Secrets, suggest};
+use bulkhead_ipc::{Channel, Rejection, Secrets, clipped, suggest};
 use tracing::warn;
 
 use crate::config::{Source, is_plain_name};
-use crate::text::{clipped, printable};
+use crate::text::printable;
 
 const WORKER_PREFIX: &str = "bulkhead-";
 /// Far more is read than is logged, so that no secret is cut in two before it is masked.

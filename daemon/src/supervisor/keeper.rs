@@ -93,6 +93,7 @@ impl Keeper {
         let setup = Setup {
             settings: source.own_keys.clone(),
             folder: source.folder.clone(),
+            folders_of_keys: source.folders_of_keys.clone(),
             path: source.path.clone(),
             bounds: source.settings.bounds,
             max_risk: source.settings.max_risk(),

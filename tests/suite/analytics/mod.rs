@@ -132,3 +132,13 @@ fn two_thousand_tables_can_be_searched() {
     let all = agent.call("search_schema", json!({ "pattern": "id" }));
     assert_eq!([&all["truncated"], &all["total"]], [&json!(true), &json!(2000)]);
 }
+
+#[test]
+fn a_column_that_starts_empty_is_judged_by_its_values() {
+    let sql = "CREATE TABLE t (x);
+        WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 2002)
+        INSERT INTO t SELECT iif(i > 2000, i, NULL) FROM n";
+    let site = Site::with_database(sql, "");
+    let summary = site.stdio().call("describe_column", json!({ "column": "x" }));
+    assert_eq!(json!([summary["type"], summary["mean"]]), json!(["numeric", 2001.5]));
+}

@@ -180,3 +180,16 @@ fn the_old_variables_give_a_replacement_with_their_guards() {
         assert_has(output.stderr, complaint);
     }
 }
+
+#[test]
+fn the_sources_password_is_masked_in_rows_and_samples() {
+    let password = crate::support::faircom::PASSWORD;
+    let server =
+        FairCom::start(&format!("CREATE TABLE t (x); INSERT INTO t VALUES ('{password}')"));
+    let site = server.site("writes = 'confirm'");
+    let mut agent = site.stdio();
+    let found = agent.call("sql_query", json!({ "sql": "SELECT x FROM t" }));
+    assert_eq!(found["result"]["data"][0]["x"], "[redacted]");
+    let preview = agent.preview("DELETE FROM t WHERE x <> ''");
+    assert_eq!(preview["sample_results"]["before"][0]["x"], "[redacted]");
+}

@@ -299,3 +299,23 @@ fn connector_secrets_are_masked_everywhere() {
     );
     assert_lacks(format!("{seen:?}{}{}", agent.finish(), site.read(AUDIT_LOG)), "marked-secret");
 }
+
+#[test]
+fn a_package_is_not_rewritten_from_its_masked_form_or_cut_to_nothing() {
+    let server = FairCom::start("");
+    let site = server.site(WRITES);
+    let mut agent = site.stdio();
+    let first = json!({ "code_name": "f", "code": "1", "metadata": { "apiKey": "real" } });
+    agent.call("register_code_package", with("confirm_write", &first));
+    let second = json!({ "code_name": "f", "code": "2", "input_fields": ["a"] });
+    assert_eq!(
+        agent.call("register_code_package", with("dry_run", &second))["would_succeed"],
+        false
+    );
+    agent.refusal("register_code_package", with("confirm_write", &second), "invalid_arguments");
+    assert!(server.sent("alterCodePackage").is_empty());
+
+    let long = json!({ "code_name": "g", "code": "1".repeat(70_000) });
+    agent.call("register_code_package", with("confirm_write", &long));
+    agent.refusal("describe_code_packages", json!({ "code_names": ["g"] }), "too_large");
+}

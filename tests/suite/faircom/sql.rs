@@ -236,6 +236,9 @@ fn a_dry_run_executes_only_where_it_is_sure_to_roll_back() {
         json!([false, null, "not_found"])
     );
     assert_has(&agent.preview("UPDATE assets SET name = 'pump 1' WHERE id = 2")["error"], "UNIQUE");
+
+    server.state().database.execute_batch("DROP TABLE admin.systrigger").unwrap();
+    assert_eq!(agent.preview("DELETE FROM watched WHERE id = 1")["measured"], false);
 }
 
 #[test]
@@ -258,6 +261,11 @@ fn a_commit_is_tied_to_its_preview_and_to_its_risk() {
     agent.call("sql_execute", with("dry_run", &change));
     assert_eq!(agent.call("sql_execute", with("confirm_write", &change))["rows_affected"], 2);
     assert_eq!(server.count("assets WHERE dropped_at LIKE '%DROP%'"), 2);
+
+    let copy = "INSERT INTO raw_events SELECT id, name FROM assets WHERE dropped_at IS NOT NULL";
+    agent.preview(copy);
+    server.state().database.execute_batch("UPDATE assets SET dropped_at = 1").unwrap();
+    agent.refused_commit(copy, "conflict");
 
     let site = server.site("writes = 'confirm'");
     let mut agent = site.stdio();

@@ -42,12 +42,19 @@ fn messages() {
             let value = "[".repeat(depth) + &"]".repeat(depth);
             query_of_length(200).replace(r#""sql""#, &format!(r#""params":{value},"sql""#))
         };
+        let nested_in_text = |depth| {
+            let params = "[".repeat(depth) + &"]".repeat(depth);
+            let arguments = json!({ "sql": "SELECT ?", "params": params });
+            request(1, "tools/call", json!({ "name": "run_sql", "arguments": arguments }))
+                .to_string()
+        };
         let batch =
             |count| json!(Vec::from_iter((0..count).map(|id| request(id, "ping", json!({})))));
         for (message, expected) in [
             (query_of_length(MIB), "[[7]]"),
             (query_of_length(64 * MIB), "max_body_bytes"),
             (nested(120), "invalid_arguments"),
+            (nested_in_text(125), "more than 120 deep"),
             (nested(400_000), "recursion limit"),
             (batch(100).to_string(), r#""id":99"#),
             (batch(15_000).to_string(), "1 to 100 messages"),
@@ -77,10 +84,14 @@ fn senders_that_stall() {
         by_socket.write_all(b"{").unwrap();
         by_socket.set_read_timeout(Some(PATIENCE)).unwrap();
 
+        agent.send(query_of_length(2 * MIB));
+        assert_has(agent.receive(), "max_body_bytes");
+
         let [_, in_body] = by_http.map(|stream| std::io::read_to_string(stream).unwrap());
         assert_has(in_body, "408");
         assert_eq!(by_socket.read(&mut [0]).unwrap(), 0);
         // One that is only idle stays.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         assert_eq!(agent.rows("SELECT 7"), json!([[7]]));
     });
 }
@@ -112,6 +123,20 @@ fn sqlite_reads() {
         let grouped = |count| json!({ "metric": "count", "group_by": vec!["x"; count] });
         assert_eq!(agent.call("aggregate_stats", grouped(8))["count"], 3);
         agent.refusal("aggregate_stats", grouped(200_000), "invalid_arguments");
+    });
+}
+
+#[test]
+fn sqlite_answers_far_over_the_cap() {
+    let sql = "CREATE TABLE big (id INTEGER PRIMARY KEY, x TEXT);
+        CREATE VIEW many AS SELECT printf('%d%.999999c', value, 'x') AS x FROM generate_series(1, 150);
+        INSERT INTO big VALUES (1, printf('%.5000000c', 'x'))";
+    under_caps(&Site::with_database(sql, "timeout_seconds = 100"), |_, agent| {
+        agent.refusal("get_row", json!({ "table": "big", "key": 1 }), "too_large");
+        let summary = agent.call("describe_column", json!({ "table": "many", "column": "x" }));
+        assert_eq!(json!([summary["total"], summary["truncated"]]), json!([150, true]));
+        let query = json!({ "sql": "SELECT json_extract('{}', x) FROM big" });
+        assert_has(agent.try_call("run_sql", query).unwrap_err(), "JSON path");
     });
 }
 

@@ -170,3 +170,14 @@ fn with_no_audit_log_writes_are_refused_and_reads_work() {
     );
     assert_eq!(agent.rows("SELECT count(*) FROM t"), json!([[3]]));
 }
+
+#[test]
+fn a_denial_masks_secrets_in_an_object_that_was_sent_as_text() {
+    let site = Site::with_database(SMALL, "");
+    let mut agent = site.stdio();
+    let arguments = json!({ "sql": "DELETE FROM t", "params": r#"{"password":"marked"}"# });
+    agent.refusal("sql_execute", arguments, "denied");
+    agent.finish();
+    let masked = json!({ "sql": "DELETE FROM t", "params": "[redacted]" });
+    assert_eq!(site.audit("denial")[0]["arguments"], masked);
+}

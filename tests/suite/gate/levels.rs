@@ -132,7 +132,7 @@ fn an_approver_sees_who_why_and_what_and_decides() {
     assert_eq!(call("confirm_write", &change).unwrap_err()["details"]["plan_id"], plan);
 
     let shown = site.run(&["approvals"]).ok();
-    ["caller: tester", "reason: tidy", "~ t (x: 2 → ", plan.as_str().unwrap()]
+    ["caller: tester", "reason: tidy", "~ t (x: 2 → ", "params: [\"", plan.as_str().unwrap()]
         .iter()
         .for_each(|part| assert_has(&shown, part));
     ["\x1b", "\u{9b}", "\u{202e}", "\nplan_id: forged"]

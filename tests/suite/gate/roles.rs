@@ -173,3 +173,13 @@ fn tools_about_bulkhead_show_a_caller_only_its_own_sources() {
         json!({"ok": 1})
     );
 }
+
+#[test]
+fn status_needs_the_group_diagnostics() {
+    let me = nix::unistd::geteuid();
+    let policy =
+        format!("[roles.narrow]\ngroups = ['query']\n[callers.me]\nuser = {me}\nrole = 'narrow'");
+    let site = Site::with_database(SMALL, &policy);
+    let _daemon = site.daemon();
+    assert_has(site.run(&["status"]).stderr, "lacks the group `diagnostics`");
+}

@@ -46,6 +46,7 @@ fn a_console_loses_nothing_and_announces_a_gap() {
     agent.refusal("console_open", on("desk", json!({})), "denied");
     agent.call("lock", on("desk", json!({})));
     agent.call("console_open", on("desk", json!({})));
+    agent.call("console_open", on("desk", json!({"console": "tty"})));
     board.write_all("boot é\r\nlogin: ".as_bytes()).unwrap();
     let found = agent.call("console_expect", on("desk", json!({"patterns": ["panic", "log.n:"]})));
     assert_eq!(json!([found["pattern_index"], found["text"]]), json!([1, "boot é\r\nlogin:"]));
@@ -58,6 +59,9 @@ fn a_console_loses_nothing_and_announces_a_gap() {
             ["matched"],
         false
     );
+
+    let by_name = agent.call("console_read", on("desk", json!({"console": "tty"})));
+    assert_eq!(by_name["text"], "boot é\r\nlogin: ");
 
     agent.call("console_send", on("desk", json!({"text": "root"})));
     let mut typed = [0; 5];

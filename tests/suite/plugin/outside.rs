@@ -105,8 +105,10 @@ fn its_tools_are_writes_and_can_be_pinned() {
         text_of(agent, "test_simple_text", json!({ "confirm_write": true })).unwrap(),
         "plain"
     );
-    let too_long = json!({ "act": "fill", "on": "100000", "confirm_write": true });
+    let too_long = json!({ "act": "fill", "on": "1500000", "confirm_write": true });
     assert_eq!(agent.call("act", too_long), json!({ "mutation_applied": true, "truncated": true }));
+    let long = json!({ "act": "print", "on": "1".repeat(100_000), "dry_run": true });
+    assert_eq!(agent.call("act", long)["truncated"], true);
     agent.refusal("act", with("confirm_write", &crash), "outcome_unknown");
 
     let report = site.run(&["check", "--config", "bulkhead.toml"]).ok();
@@ -141,6 +143,63 @@ fn a_tool_whose_name_clashes_waits_for_the_reload_that_makes_room() {
     site.write("conf.d/prefix.toml", "[sources.app]\nprefix = 'other_'");
     daemon.reload();
     assert_eq!(text_of(agent, "app_run_sql", json!({})).unwrap(), "new");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_pattern_may_have_the_plugins_own_spelling_and_a_repeat_is_marked() {
+    let site = fixture("writes = 'preview'\ndangerous_tools = ['test.image.*', 'wpie']");
+    let agent = &mut site.stdio();
+    agent.refusal("test_image_content", json!({ "dry_run": true }), "denied");
+    let report = site.run(&["check", "--config", "bulkhead.toml"]).ok();
+    assert_has(report, "wpie in dangerous_tools: it matches no tool");
+
+    agent.call("test_simple_text", json!({ "dry_run": true }));
+    let commit = json!({ "name": "test_simple_text", "arguments": { "confirm_write": true } });
+    assert_lacks(agent.ask("tools/call", commit.clone()), "replayed");
+    assert_eq!(
+        agent.ask("tools/call", commit)["result"]["content"][1]["text"],
+        r#"{"replayed":true}"#
+    );
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_resource_is_read_only_as_its_closest_template_allows() {
+    let offer = |name: &str, uri: &str| {
+        format!("offer.{name} = {{ from = 'resource test://template/{{id}}/data', {uri} }}\n")
+    };
+    let site = fixture(&format!(
+        "{}{}[roles.most]\ndeny_tools = ['private']\n[callers.me]\nstdio = true\nrole = 'most'",
+        offer("private", "uri = 'test://template/0/data'"),
+        offer("first", "uri = 'my://first', fixed.uri = 'test://template/1/data'"),
+    ));
+    let agent = &mut site.stdio();
+    let mut read = |uri| agent.ask("resources/read", json!({ "uri": uri }));
+    assert_eq!(read("my://first")["result"]["contents"][0]["text"], "test://template/1/data");
+    assert_eq!(
+        read("test://template/2/data")["result"]["contents"][0]["text"],
+        "test://template/2/data"
+    );
+    for uri in ["test://template/0/data", "test://template/2/other"] {
+        assert_has(read(uri), "no such resource");
+    }
+    let site = fixture(&offer("wide", "uri = 'test://{any}'"));
+    assert_has(site.run(&["check", "--config", "bulkhead.toml"]).stderr, "is not of the form");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn its_tools_stay_listed_while_it_fails_to_start() {
+    let site = Site::new();
+    let script = std::fs::read(repository("tests/outside/fixture_plugin.py")).unwrap();
+    let script = site.write("server.py", script);
+    let launch = format!("command = ['/usr/bin/python3', {script:?}]\nread_paths = [{script:?}]");
+    site.add_source("it", "plugin", &format!("prefix = ''\nread_tools = ['*']\n{launch}"));
+    let agent = &mut site.stdio();
+    site.write("server.py", "");
+    act(agent, "crash", "").unwrap_err();
+    wait_until("it says why", || act(agent, "held", "").unwrap_err().contains("did not start"));
 }
 
 #[test]

@@ -102,3 +102,11 @@ fn a_missing_secret_leaves_the_tools_listed() {
     assert!(bridge.agent.tool_names().contains(&"get".to_owned()));
     assert_has(bridge.agent.refusal("get", what("any"), "unavailable"), "API_TOKEN is not set");
 }
+
+#[test]
+fn a_header_that_is_repeated_keeps_each_value() {
+    let links = "Link: <a>; rel=next\r\nLink: <z>; rel=last\r\n";
+    let mut bridge = Bridge::start(DOCUMENT, "", |_| Answer::Reply(200, links.to_owned(), vec![]));
+    let reply = bridge.agent.call("get", what("page"));
+    assert_eq!(reply["headers"]["link"], "<a>; rel=next, <z>; rel=last");
+}

@@ -113,3 +113,15 @@ fn swagger_joins_lists_with_commas_and_has_forms() {
         .sent("send", json!({ "a": [1, 2], "body": { "b": "c" }, "confirm": true }));
     assert_eq!([sent.text(), sent.target], ["b=c", "/api/x?a=1,2"]);
 }
+
+#[test]
+fn a_parameter_that_only_looks_like_a_credential_is_an_argument() {
+    let document = "openapi: 3.0.0
+components: {securitySchemes: {own: {type: apiKey, in: header, name: key}}}
+paths: {/a: {get: {operationId: get, parameters: [
+  {name: key, in: query}, {name: X-Author, in: header}, {name: X-Authorize, in: header}]}}}";
+    let mut bridge = Bridge::start(document, "", ok);
+    let sent = bridge.sent("get", json!({ "key": "k", "X-Author": "me" }));
+    assert_eq!((sent.target.as_str(), sent.header("x-author")), ("/a?key=k", Some("me")));
+    assert_lacks(json!(bridge.agent.tools()), "X-Authorize");
+}

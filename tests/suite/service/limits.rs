@@ -81,3 +81,14 @@ fn a_forwarded_address_counts_only_from_a_trusted_proxy() {
     daemon.reload();
     assert_eq!(status_from("198.51.100.1"), 403);
 }
+
+#[test]
+fn a_stalled_log_holds_no_call_up() {
+    let site = Site::with_database(SMALL, "[log]\nfile = 'log.fifo'");
+    nix::unistd::mkfifo(&site.path("log.fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let _never_read = std::fs::File::options().read(true).write(true).open(site.path("log.fifo"));
+    let mut agent = site.stdio();
+    // 200 failures are logged at once, and these have enough bytes to fill two pipes.
+    let query = format!("SELECT * FROM \"{}\"", "\u{1}".repeat(200));
+    (0..200).for_each(|_| _ = agent.refused_sql(&query, "not_found"));
+}

@@ -1,4 +1,5 @@
 mod data;
+mod disguises;
 mod files;
 mod hide;
 mod reads;

@@ -188,6 +188,9 @@ fn dangerous_statements_need_their_own_switch_at_every_level() {
         json!("UPDATE stock SET amount = 0 WHERE amount > 0"),
         json!("UPDATE big SET total = 1 WHERE id > 0"),
         json!("DELETE FROM words WHERE rowid > 0"),
+        json!("REPLACE INTO stock SELECT * FROM stock"),
+        json!("INSERT INTO stock SELECT * FROM stock WHERE 1 ON CONFLICT DO UPDATE SET amount = 0"),
+        json!("CREATE TRIGGER wipe AFTER INSERT ON one BEGIN DELETE FROM stock; END"),
         json!(["DELETE FROM stock WHERE amount = 1", "DELETE FROM stock WHERE amount > 1"]),
     ];
     let site = Site::with_database(&schema, "writes = 'confirm'");

@@ -86,12 +86,12 @@ impl Docs {
 impl Worker for Docs {
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         let Settings { pages, openapi, edition, statuses } = Rejection::parse(&setup.settings)?;
-        let folder = setup.folder.join(pages);
+        let folder = setup.folder_of("pages").join(pages);
         folder.read_dir().map_err(|cause| {
             Rejection::new("pages", format!("cannot list {}: {cause}", folder.display()))
         })?;
         let document = openapi
-            .map(|file| Document::load(&setup.folder.join(file)))
+            .map(|file| Document::load(&setup.folder_of("openapi").join(file)))
             .transpose()
             .map_err(|why| Rejection::new("openapi", why))?;
         Ok(Self {

@@ -24,6 +24,13 @@ pub enum Credentials {
     Password(String, Secret),
 }
 
+impl Credentials {
+    fn secret(&self) -> Option<&str> {
+        let (Self::Token(secret) | Self::Password(_, secret)) = self;
+        secret.reveal().ok()
+    }
+}
+
 enum Session {
     None,
     Open(Arc<str>),
@@ -34,6 +41,7 @@ pub struct Api {
     pub upstream: Upstream,
     url: Url,
     credentials: Credentials,
+    secrets: Arc<Secrets>,
     session: Mutex<Session>,
 }
 
@@ -58,7 +66,14 @@ impl Api {
         let path = url.path().trim_end_matches('/');
         let has_endpoint = path.ends_with("/api") || path.contains("/api/");
         url.set_path(&if has_endpoint { path.to_owned() } else { format!("{path}/api") });
-        Self { upstream, url, credentials, session: Mutex::new(Session::None) }
+        let secrets = Arc::new(Secrets::from_iter(credentials.secret()));
+        Self { upstream, url, credentials, secrets, session: Mutex::new(Session::None) }
+    }
+
+    /// A result without this source's own password or token.
+    pub async fn scrubbed(&self, json: String) -> Result<String, Error> {
+        let json = bulkhead_worker::scrubbed(json, self.secrets.clone()).await;
+        json.ok_or_else(|| Error::internal("FairCom's reply nests too deep"))
     }
 
     /// The envelope, with secrets masked. Not for rows, whose numbers this could round.
@@ -237,9 +252,7 @@ impl Api {
     }
 
     pub fn failure(&self, status: &Status, action: &str, secrets: &[String]) -> Error {
-        let (Credentials::Token(own) | Credentials::Password(_, own)) = &self.credentials;
-        let secrets = secrets.iter().map(String::as_str).chain(own.reveal().ok());
-
+        let secrets = secrets.iter().map(String::as_str).chain(self.credentials.secret());
         let message = status.error_message.as_deref().unwrap_or("no message");
         let message = Secrets::from_iter(secrets).scrub(message);
         let (code, hint) = match status.error_code {

@@ -67,7 +67,7 @@ struct Job<'a> {
 impl Worker for FairCom {
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         let settings: Settings = Rejection::parse(&setup.settings)?;
-        let tls = Tls::new(&setup.folder, settings.ca_file, settings.tls_verify);
+        let tls = Tls::new(setup.folder_of("ca_file"), settings.ca_file, settings.tls_verify);
         let credentials = match (settings.token, settings.username, settings.password) {
             (Some(token), ..) => Credentials::Token(token),
             (None, Some(username), Some(password)) => Credentials::Password(username, password),
@@ -113,15 +113,17 @@ impl Worker for FairCom {
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
-        stop.limit(job.answer()).await?
+        self.api.scrubbed(stop.limit(job.answer()).await??).await
     }
 
     async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
-        match call.tool.as_str() {
-            "sql_execute" => sql::preview(job).await,
-            name => Action::named(name)?.preview(job).await,
-        }
+        let preview = match call.tool.as_str() {
+            "sql_execute" => sql::preview(job).await?,
+            name => Action::named(name)?.preview(job).await?,
+        };
+        let report = self.api.scrubbed(Value::Object(preview.report).to_string()).await?;
+        Ok(Preview { report: serde_json::from_str(&report).map_err(Error::internal)?, ..preview })
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
@@ -135,7 +137,7 @@ impl Worker for FairCom {
             "confirm_write_required": true,
             "mutation_applied": true,
         });
-        Ok(job.finish(result))
+        self.api.scrubbed(job.finish(result)).await
     }
 
     async fn close(&self, stop: Stop) {

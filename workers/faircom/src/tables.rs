@@ -13,18 +13,29 @@ pub const MAX_RECORDS: usize = 65_535;
 pub const ENVELOPE_BYTES: usize = 900;
 
 /// Cuts `result.data` to `limit` items and to the size of a result, and says whether it did.
-pub fn capped(mut envelope: Object, limit: usize, bounds: Bounds, next_step: &str) -> Object {
+pub fn capped(
+    mut envelope: Object,
+    limit: usize,
+    bounds: Bounds,
+    next_step: &str,
+) -> Result<Object, Error> {
     let Some(items) = envelope["result"].get_mut("data").and_then(Value::as_array_mut) else {
-        return envelope;
+        return Ok(envelope);
     };
     let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
     let fits = |item: &&Value| spend(&mut room, item.to_string().len() + 1);
     let (kept, all) = (items.iter().take(limit).take_while(fits).count(), items.len());
+    if kept == 0 && all.min(limit) > 0 {
+        return Err(Error::too_large(
+            format!("the first item alone is over max_result_bytes ({})", bounds.max_result_bytes),
+            "Have the administrator raise it.",
+        ));
+    }
     items.truncate(kept);
     let mut result = object! { "truncated": kept < all, "count": kept };
     result.extend((kept < all).then(|| ("hint".to_owned(), json!(next_step))));
     result.extend(envelope);
-    result
+    Ok(result)
 }
 
 async fn all_tables(job: Job<'_>) -> Result<Object, Error> {
@@ -57,12 +68,8 @@ pub async fn list(job: Job<'_>) -> Result<Object, Error> {
         });
         envelope.extend(object! { "result": { "data": matched }, "filter": filter });
     }
-    Ok(capped(
-        envelope,
-        job.source.bounds.max_rows,
-        job.source.bounds,
-        "Narrow the list with name_like.",
-    ))
+    let bounds = job.source.bounds;
+    capped(envelope, bounds.max_rows, bounds, "Narrow the list with name_like.")
 }
 
 /// A table that SQL knows, if there is one of that name.

@@ -71,7 +71,7 @@ impl Lab {
         setup: &Setup,
         helper_user: Option<&User>,
     ) -> Result<Self, Rejection> {
-        settings.complete(&setup.folder, helper_user)?;
+        settings.complete(setup, helper_user)?;
         let cannot =
             |what: &'static str| move |cause| Rejection::new("", format!("cannot {what}: {cause}"));
         let start = |role, user| {

@@ -18,6 +18,8 @@ use crate::Lab;
 
 const BAD_CONFIGURATION: u8 = 78;
 const MAX_LINKS: usize = 16;
+/// Any front takes this much, and then applies its source's own cap.
+const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// The `[service]` table. The rest of the file is the lab's settings.
 #[derive(Deserialize)]
@@ -80,6 +82,7 @@ fn open(file: &Path) -> Result<(Lab, Service, User), Box<dyn Error>> {
     let setup = Setup {
         settings: Object::new(),
         folder: file.with_file_name(""),
+        folders_of_keys: Default::default(),
         path: None,
         bounds: Bounds { max_rows: 200, max_result_bytes: 64 << 10 },
         max_risk: service.max_risk(),
@@ -133,6 +136,7 @@ fn run(
                         lab.clone(),
                         description.clone(),
                         service.max_risk(),
+                        MAX_REPLY_BYTES,
                         link.into_std()?,
                     ));
                 }

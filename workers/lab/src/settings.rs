@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bulkhead_ipc::{Error, Rejection};
+use bulkhead_ipc::{Error, Rejection, Setup};
 use bulkhead_sandbox::Programs;
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
@@ -109,7 +109,7 @@ pub const BLOCK_BYTES: u64 = 512;
 
 impl Settings {
     /// Checks the settings, makes their paths absolute, and creates the two folders.
-    pub fn complete(&mut self, folder: &Path, helper_user: Option<&User>) -> Result<(), Rejection> {
+    pub fn complete(&mut self, setup: &Setup, helper_user: Option<&User>) -> Result<(), Rejection> {
         if self.fc_server.is_some() != self.lg_coordinator.is_some()
             || (self.etcd.is_some() && self.fc_server.is_some())
         {
@@ -124,9 +124,6 @@ impl Settings {
                 "missing field `state_folder`, for leases and job records",
             ));
         }
-        if self.work_folder.as_os_str().is_empty() {
-            self.work_folder = self.state_folder.with_extension("work");
-        }
         self.boards.entry("default".to_owned()).or_default();
         self.boards.iter().try_for_each(|(name, board)| {
             board.check(name).map_err(|fault| fault.under(&["boards", name]))
@@ -135,15 +132,7 @@ impl Settings {
             nix::unistd::gethostname().unwrap_or_default().to_string_lossy().replace("fc", "f.c");
         self.farm_identity.get_or_insert(format!("bulkhead.{host}"));
 
-        let lists =
-            [&mut self.image_folders, &mut self.site_read_paths, &mut self.site_write_paths];
-        let optional = [&mut self.ssh_key, &mut self.tftp_root, &mut self.boards_config];
-        let paths = lists
-            .into_iter()
-            .flatten()
-            .chain(optional.into_iter().flatten())
-            .chain([&mut self.state_folder, &mut self.work_folder]);
-        paths.for_each(|path| *path = folder.join(&*path));
+        self.make_paths_absolute(setup);
         let create = |key, path: &Path, mode, owner: Option<&User>| {
             let created = DirBuilder::new().recursive(true).mode(mode).create(path);
             let owned = created.and_then(|()| {
@@ -157,6 +146,26 @@ impl Settings {
         };
         create("work_folder", &self.work_folder, 0o755, helper_user)?;
         create("state_folder", &self.state_folder, 0o700, None)
+    }
+
+    fn make_paths_absolute(&mut self, setup: &Setup) {
+        let has_work_folder = !self.work_folder.as_os_str().is_empty();
+        for (key, paths) in [
+            ("image_folders", self.image_folders.as_mut_slice()),
+            ("site_read_paths", &mut self.site_read_paths),
+            ("site_write_paths", &mut self.site_write_paths),
+            ("ssh_key", self.ssh_key.as_mut_slice()),
+            ("tftp_root", self.tftp_root.as_mut_slice()),
+            ("boards_config", self.boards_config.as_mut_slice()),
+            ("state_folder", std::slice::from_mut(&mut self.state_folder)),
+            ("work_folder", std::slice::from_mut(&mut self.work_folder)),
+        ] {
+            paths.iter_mut().for_each(|path| *path = setup.folder_of(key).join(&*path));
+        }
+        if !has_work_folder {
+            self.work_folder = self.state_folder.components().collect();
+            self.work_folder.as_mut_os_string().push(".work");
+        }
     }
 
     pub fn board(&self, name: &str) -> &Board {

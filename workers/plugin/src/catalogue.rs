@@ -22,7 +22,9 @@ pub struct Trust {
 impl Trust {
     pub fn new(read: &[String], dangerous: &[String], pinned: Option<&str>) -> Self {
         let patterns = |texts: &[String]| {
-            texts.iter().map(|text| WildMatch::new_case_insensitive(text.trim())).collect()
+            let pattern =
+                |text: &String| WildMatch::new_case_insensitive(&plain(text.trim(), "*?"));
+            texts.iter().map(pattern).collect()
         };
         Self {
             read: patterns(read),
@@ -41,6 +43,14 @@ impl Trust {
         } else {
             Risk::Write
         }
+    }
+
+    /// A slip in one would leave a dangerous tool an ordinary write.
+    fn idle_patterns(&self, tools: &[(Tool, String)]) -> Vec<String> {
+        let is_idle =
+            |pattern: &&WildMatch| !tools.iter().any(|(tool, _)| pattern.matches(&tool.name));
+        let idle = self.dangerous.iter().filter(is_idle);
+        idle.map(|pattern| format!("{pattern} in dangerous_tools: it matches no tool")).collect()
     }
 
     pub fn check(&self, digest: &str) -> Result<(), Error> {
@@ -80,7 +90,7 @@ impl Catalogue {
             return Ok(catalogue);
         }
         for tool in tools {
-            let name = tool.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+            let name = plain(&tool.name, "");
             let risk = trust.risk(&name);
             let group = if risk == Risk::Read { Group::Query } else { Group::Write };
             let declared =
@@ -96,6 +106,7 @@ impl Catalogue {
                     .push(format!("{name:.60}: a name may have 1 to {LONGEST_NAME} characters")),
             }
         }
+        catalogue.problems.extend(trust.idle_patterns(&catalogue.offered));
         let reading = |id: String, form, about: Option<String>| Tool {
             form,
             ..Tool::new(&id, Group::Query, Risk::Read, &about.unwrap_or_default())
@@ -184,6 +195,11 @@ impl Catalogue {
             .into(),
         })
     }
+}
+
+/// With `_` for each character that some client refuses in a name, unless it is among `kept`.
+fn plain(name: &str, kept: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-' && !kept.contains(c), "_")
 }
 
 fn scrub_prose(schema: &mut Object, secrets: &Secrets) {

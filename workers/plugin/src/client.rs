@@ -5,7 +5,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use bulkhead_ipc::{Error, Progress, Secrets};
-use bulkhead_worker::{Stop, lengthy, sifted};
+use bulkhead_worker::{Stop, lengthy, scrubbed};
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -177,16 +177,9 @@ impl Client {
                 | ServerResult::GetPromptResult(_)
                 | ServerResult::ReadResourceResult(_)),
             )) => {
-                let (json, secrets) =
-                    (serde_json::to_string(&result).map_err(Error::internal)?, secrets.clone());
-                let bytes = json.len();
-                let scrub = move || match secrets.may_be_in_json(&json) {
-                    true => sifted(&json, None, &secrets),
-                    false => Some(json),
-                };
-                lengthy(bytes, scrub)
-                    .await
-                    .ok_or_else(|| failed("its result nests too deep".to_owned()))
+                let json = serde_json::to_string(&result).map_err(Error::internal)?;
+                let json = scrubbed(json, secrets.clone()).await;
+                json.ok_or_else(|| failed("its result nests too deep".to_owned()))
             }
             Ok(Ok(_)) => Err(failed(
                 "the plugin wants more input, or gave a kind of result that is not passed on"

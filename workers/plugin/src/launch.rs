@@ -135,20 +135,21 @@ impl Plan {
     ) -> Result<Self, Rejection> {
         let (name, arguments) =
             settings.command.split_first().ok_or(Rejection::new("command", "name a program"))?;
-        let program = Programs::find(name, &setup.folder, &env["PATH"]).ok_or_else(|| {
-            Rejection::new(
-                "command",
-                format!(
-                    "there is no executable file {name}; check its path, its mode and env.PATH"
-                ),
-            )
-        })?;
+        let program =
+            Programs::find(name, setup.folder_of("command"), &env["PATH"]).ok_or_else(|| {
+                Rejection::new(
+                    "command",
+                    format!(
+                        "there is no executable file {name}; check its path, its mode and env.PATH"
+                    ),
+                )
+            })?;
         let mut programs = Programs::default();
         programs.add(&program, &env["PATH"]);
         let existing = |key, paths: Vec<PathBuf>| {
             let real =
                 |path: &PathBuf| {
-                    setup.folder.join(path).canonicalize().map_err(|cause| {
+                    setup.folder_of(key).join(path).canonicalize().map_err(|cause| {
                         Rejection::new(key, format!("{}: {cause}", path.display()))
                     })
                 };

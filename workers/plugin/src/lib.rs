@@ -16,8 +16,9 @@ use bulkhead_ipc::{
     object,
 };
 use bulkhead_sandbox::Rights;
-use bulkhead_worker::{Stop, Worker};
+use bulkhead_worker::{Stop, Worker, fitted};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::catalogue::{Catalogue, Trust};
 use crate::client::Client;
@@ -28,6 +29,8 @@ const START_TIME: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_A_FAILED_START: Duration = Duration::from_secs(5);
 /// For the calls in flight to be answered.
 const PAUSE_AFTER_ITS_END: Duration = Duration::from_millis(50);
+/// For what a preview holds beside its report.
+const PREVIEW_BYTES: usize = 200;
 
 pub fn main() -> ExitCode {
     match &Vec::from_iter(std::env::args_os())[..] {
@@ -141,6 +144,10 @@ impl Worker for Plugin {
         self.catalogue.lock().tools(&self.secrets)
     }
 
+    fn why_no_tools(&self) -> Option<Error> {
+        self.client().err()
+    }
+
     fn notes(&self) -> Object {
         object! { "tools_digest": self.catalogue.lock().digest }
     }
@@ -163,6 +170,8 @@ impl Worker for Plugin {
             "executed": false,
             "call": { "tool": call.tool, "arguments": call.arguments },
         };
+        let report = fitted(Value::Object(report), self.max_result_bytes - PREVIEW_BYTES);
+        let report = serde_json::from_str(&report).map_err(Error::internal)?;
         Ok(Preview::validated(self.trust.risk(&call.tool), report))
     }
 

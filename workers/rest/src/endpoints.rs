@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use bulkhead_ipc::json::entries;
+use bulkhead_ipc::json::{entries, text};
 use bulkhead_ipc::{Error, Keyword, Rejection, Risk, suggest};
 use bulkhead_openapi::{Document, Operation, Parameter};
 use serde::Deserialize;
@@ -186,6 +186,15 @@ impl Settings {
     }
 }
 
+fn is_forbidden_header(name: &str) -> bool {
+    let name = name.to_lowercase();
+    // An author is no credential.
+    let words =
+        name.split('-').map(|word| if matches!(word, "author" | "authors") { "_" } else { word });
+    let name = Vec::from_iter(words).join("-");
+    FORBIDDEN_HEADERS.iter().any(|pattern| WildMatch::new(pattern).matches(&name))
+}
+
 impl Endpoint {
     fn new(operation: Operation, document: &Document, auth: &Auth) -> Result<Self, String> {
         if operation
@@ -196,25 +205,20 @@ impl Endpoint {
         {
             return Err("its path has `..`, `?` or `#`".to_owned());
         }
-        let is_credential = |name: &str| {
+        let is_credential = |Parameter { name, place, .. }: &Parameter| {
             let mut schemes = entries(document.components("securitySchemes"));
             auth.owns(name)
                 || schemes.any(|(_, scheme)| {
-                    scheme["name"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name))
+                    scheme["in"] == **place && text(&scheme["name"]).eq_ignore_ascii_case(name)
                 })
         };
         let mut arguments: Vec<(String, Parameter)> = Vec::new();
         for parameter in &operation.parameters {
-            let is_forbidden = || {
-                FORBIDDEN_HEADERS.iter().any(|pattern| {
-                    WildMatch::new_case_insensitive(pattern).matches(&parameter.name)
-                })
-            };
             match parameter.place.as_str() {
                 "path" => {}
-                "query" | "header" if is_credential(&parameter.name) => continue,
+                "query" | "header" if is_credential(parameter) => continue,
                 "query" if parameter.name != "_method" => {}
-                "header" if !is_forbidden() => {}
+                "header" if !is_forbidden_header(&parameter.name) => {}
                 "query" | "header" => continue,
                 place if parameter.required => {
                     return Err(format!("it needs a parameter in {place}, which is not supported"));

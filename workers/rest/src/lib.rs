@@ -142,7 +142,7 @@ impl Worker for Rest {
     fn new(setup: &Setup, _: Arc<Channel>) -> Result<Self, Rejection> {
         let settings: Settings = Rejection::parse(&setup.settings)?;
         let auth = Auth::new(settings.auth).map_err(|fault| fault.under(&["auth"]))?;
-        let tls = Tls::new(&setup.folder, settings.ca_file, settings.tls_verify);
+        let tls = Tls::new(setup.folder_of("ca_file"), settings.ca_file, settings.tls_verify);
         let upstream = Upstream::new(&settings.base_url, &tls, auth.other_urls())?;
         let on_upstream = |path: &String| {
             let url = upstream
@@ -170,8 +170,9 @@ impl Worker for Rest {
             }
             (None, Some(_)) => Api::default(),
             (file, None) => {
-                let document =
-                    file.map(|file| Document::load(&setup.folder.join(file))).transpose();
+                let document = file
+                    .map(|file| Document::load(&setup.folder_of("openapi").join(file)))
+                    .transpose();
                 Api::new(
                     document.map_err(|why| Rejection::new("openapi", why))?.unwrap_or_default(),
                     &selection,
@@ -220,6 +221,10 @@ impl Worker for Rest {
 
     fn tools(&self) -> Vec<Tool> {
         self.api.iter().flat_map(tools::all).collect()
+    }
+
+    fn why_no_tools(&self) -> Option<Error> {
+        self.api().err()
     }
 
     fn problems(&self) -> Vec<String> {

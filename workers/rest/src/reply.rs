@@ -37,10 +37,11 @@ impl Reading {
     }
 
     fn headers(&self, response: &Response) -> Object {
-        let of_use = response.headers.iter().filter_map(|(name, value)| {
+        let of_use = response.headers.keys().filter_map(|name| {
             OF_USE.iter().find(|word| name.as_str().contains(*word))?;
-            let value = self.secrets.scrub(&String::from_utf8_lossy(value.as_bytes()));
-            Some((name.to_string(), json!(value)))
+            let values = response.headers.get_all(name).into_iter();
+            let value = Vec::from_iter(values.map(|value| value.as_bytes())).join(&b", "[..]);
+            Some((name.to_string(), json!(self.secrets.scrub(&String::from_utf8_lossy(&value)))))
         });
         of_use.collect()
     }

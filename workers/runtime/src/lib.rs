@@ -24,7 +24,7 @@ use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use fit::fitted;
 pub use raw::object_of;
 pub use serve::serve;
-pub use sift::sifted;
+pub use sift::{scrubbed, sifted};
 pub use stop::Stop;
 
 const QUICK_BYTES: usize = 256 << 10;
@@ -56,6 +56,11 @@ pub trait Worker: Sized + Send + Sync + 'static {
     }
 
     fn tools(&self) -> Vec<Tool>;
+
+    /// If it could not learn its tools. Each call then gets this error.
+    fn why_no_tools(&self) -> Option<Error> {
+        None
+    }
 
     /// What it had to leave out, and why, for `bulkhead check`.
     fn problems(&self) -> Vec<String> {
@@ -108,6 +113,7 @@ pub trait Worker: Sized + Send + Sync + 'static {
 pub fn describe<W: Worker>(worker: &W, confinement: Confinement) -> Description {
     Description {
         tools: worker.tools(),
+        why_no_tools: worker.why_no_tools(),
         notes: worker.notes(),
         problems: worker.problems(),
         may_change: W::TOOLS_MAY_CHANGE,
@@ -172,7 +178,7 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
         let description = describe(&worker, worker.confinement(confinement));
         let worker = Arc::new(worker);
         worker.start();
-        serve(worker, description, setup.max_risk, link).await
+        serve(worker, description, setup.max_risk, setup.bounds.max_result_bytes, link).await
     });
     runtime.shutdown_background();
     outcome

@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_ipc::{Code, Description, Error, Reply, Request, Risk, frame};
+use bulkhead_ipc::{
+    Code, Description, Error, Reply, Request, Risk, commit_within_cap, frame, within_cap,
+};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::{Id, JoinError, JoinSet};
@@ -26,6 +28,7 @@ pub async fn serve<W: Worker>(
     worker: Arc<W>,
     description: Description,
     max_risk: Risk,
+    max_result_bytes: usize,
     link: std::os::unix::net::UnixStream,
 ) -> io::Result<()> {
     link.set_nonblocking(true)?;
@@ -39,6 +42,7 @@ pub async fn serve<W: Worker>(
         replies: replies.clone(),
         description,
         max_risk,
+        max_result_bytes,
         tasks: JoinSet::new(),
         running: HashMap::new(),
     };
@@ -70,6 +74,8 @@ struct Server<W> {
     worker: Arc<W>,
     description: Description,
     max_risk: Risk,
+    /// The front has a worker killed whose reply is far above this.
+    max_result_bytes: usize,
     replies: mpsc::Sender<(u64, Reply)>,
     tasks: JoinSet<Outcome>,
     /// Each task's request id, and the means to stop it.
@@ -79,7 +85,7 @@ struct Server<W> {
 impl<W: Worker> Server<W> {
     /// Returns the answer, if there is one at once.
     fn begin(&mut self, id: u64, request: Request) -> Option<Outcome> {
-        let worker = self.worker.clone();
+        let (worker, cap) = (self.worker.clone(), self.max_result_bytes);
         if let Err(refusal) = self.admit(&request) {
             return Some(Err(refusal));
         }
@@ -98,18 +104,19 @@ impl<W: Worker> Server<W> {
                 None
             }
             Request::Probe { timeout_ms } => self.spawn(id, timeout_ms, |stop| async move {
-                worker.probe(stop).await.map(|()| String::new())
+                within_cap(worker.probe(stop).await.map(|()| String::new()), cap)
             }),
-            Request::Call(call) => {
-                self.spawn(id, call.timeout_ms, |stop| async move { worker.call(call, stop).await })
-            }
+            Request::Call(call) => self.spawn(id, call.timeout_ms, |stop| async move {
+                within_cap(worker.call(call, stop).await, cap)
+            }),
             Request::Preview(call) => self.spawn(id, call.timeout_ms, |stop| async move {
-                serde_json::to_string(&worker.preview(call, stop).await?).map_err(Error::internal)
+                let as_text = |preview| serde_json::to_string(&preview).map_err(Error::internal);
+                within_cap(worker.preview(call, stop).await.and_then(as_text), cap)
             }),
             Request::Commit(mut commit) => {
                 commit.max_risk = commit.max_risk.min(self.max_risk);
                 self.spawn(id, commit.call.timeout_ms, |stop| async move {
-                    worker.commit(commit, stop).await
+                    commit_within_cap(worker.commit(commit, stop).await, cap)
                 })
             }
         }
@@ -123,6 +130,7 @@ impl<W: Worker> Server<W> {
             Request::Commit(commit) => (&commit.call, commit.max_risk.min(self.max_risk)),
             _ => return Ok(()),
         };
+        self.description.why_no_tools.clone().map_or(Ok(()), Err)?;
         match self.description.tools.iter().find(|tool| tool.name == call.tool) {
             Some(tool) if tool.risk <= allowed => Ok(()),
             _ => Err(Error::denied(

@@ -1,7 +1,10 @@
 //! Passes someone else's JSON on without secrets, and without the fields that are not wanted.
 
+use std::sync::Arc;
+
 use bulkhead_ipc::{MASK, Secrets};
 
+use crate::lengthy;
 use crate::raw::{Cursor, quoted, unquoted};
 
 const MAX_DEPTH: usize = 128;
@@ -11,6 +14,16 @@ const MAX_DEPTH: usize = 128;
 pub fn sifted(json: &str, paths: Option<&[&str]>, secrets: &Secrets) -> Option<String> {
     let mut sieve = Sieve { input: Cursor(json), output: String::new(), secrets };
     sieve.value(paths, 0).map(|()| sieve.output)
+}
+
+/// The same JSON if it holds no secret, or else as [`sifted`] gives it.
+pub async fn scrubbed(json: String, secrets: Arc<Secrets>) -> Option<String> {
+    let bytes = json.len();
+    let scrub = move || match secrets.may_be_in_json(&json) {
+        true => sifted(&json, None, &secrets),
+        false => Some(json),
+    };
+    lengthy(bytes, scrub).await
 }
 
 struct Sieve<'a> {

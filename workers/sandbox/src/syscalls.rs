@@ -71,7 +71,7 @@ fn allow_list(rights: &Rights, landlock_abi: Option<u8>) -> Result<AllowList, Ba
     if !rights.read.is_empty() || rights.resolves_names() || writes {
         list.always(READING_FILES);
         list.always(&[SYS_getdents64]);
-        list.when(SYS_openat, &[bits(2, O_ACCMODE | O_TRUNC | O_CREAT, O_RDONLY)])?;
+        list.opening(O_ACCMODE | O_TRUNC | O_CREAT, O_RDONLY)?;
     }
     if writes {
         for calls in [WRITING_FILES, CHANGING_FOLDERS, OLDER_FOLDER_CALLS] {
@@ -79,9 +79,9 @@ fn allow_list(rights: &Rights, landlock_abi: Option<u8>) -> Result<AllowList, Ba
         }
         // Below ABI 3, O_TRUNC is checked only as a part of write access.
         for access in [O_WRONLY, O_RDWR] {
-            list.when(SYS_openat, &[bits(2, O_ACCMODE, access)])?;
+            list.opening(O_ACCMODE, access)?;
         }
-        list.when(SYS_openat, &[bits(2, O_ACCMODE | O_TRUNC, O_RDONLY)])?;
+        list.opening(O_ACCMODE | O_TRUNC, O_RDONLY)?;
         list.commands(SYS_ioctl, &TERMINAL_IOCTLS.map(|command| command as c_int))?;
     }
     if let Some(programs) = &rights.programs {
@@ -204,6 +204,13 @@ impl AllowList {
             Entry::Occupied(mut known) => known.get_mut().push(rule),
         }
         Ok(())
+    }
+
+    /// Allows opening a file if its flags under `mask` are `value`. musl uses the older call.
+    fn opening(&mut self, mask: c_int, value: c_int) -> Result<(), BackendError> {
+        #[cfg(target_arch = "x86_64")]
+        self.when(SYS_open, &[bits(1, mask, value)])?;
+        self.when(SYS_openat, &[bits(2, mask, value)])
     }
 
     /// Names the protocol, because Landlock does not take MPTCP or SCTP for TCP.

@@ -2,14 +2,13 @@
 
 use std::time::Instant;
 
-use bulkhead_ipc::object;
+use bulkhead_ipc::{clipped, object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::plans::{Approval, PREVIEW_LIFE};
 use crate::front::Front;
 use crate::policy::Caller;
-use crate::text::clipped;
 
 #[derive(Deserialize)]
 pub struct Decision {

@@ -1,10 +1,7 @@
 //! A commit: its intent on disk, then the worker, then its outcome.
 
-use std::collections::HashMap;
-
-use bulkhead_ipc::{Code, Commit, Error, Object, Request, object};
+use bulkhead_ipc::{Code, Commit, Error, Request, commit_within_cap, object};
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::plans::Ticket;
 use super::{Outcome, Write};
@@ -35,7 +32,7 @@ impl Write {
 
         let mut record = self.record("outcome", outcome.as_ref().err());
         record.retain(|key, _| !key.starts_with("arguments"));
-        if let Some(result) = outcome.as_ref().ok().and_then(|answer| fields_of(&answer.text)) {
+        if let Some(result) = outcome.as_ref().ok().and_then(Answer::fields) {
             let known = |key: &str| Some((key.to_owned(), json!(result.get(key)?)));
             record.extend(["rows_affected", "job_id"].into_iter().filter_map(known));
         }
@@ -43,41 +40,22 @@ impl Write {
 
         let mut keys = object! { "mutation_applied": true };
         keys.extend(ticket.map(|ticket| ("plan_id".to_owned(), json!(ticket.plan_id))));
-        outcome.map(|answer| with_keys(answer, &keys))
+        outcome.map(|answer| answer.with_keys(&keys))
     }
 
     async fn send(&self, fingerprint: Option<String>) -> Outcome {
         let (source, call) = (&self.source, self.call.clone());
         let commit = Commit { call, max_risk: source.settings.max_risk(), fingerprint };
-        match source.ask(Request::Commit(commit), source.timeout(), self.interest.clone()).await {
+        let reply = source.ask(Request::Commit(commit), source.timeout(), self.interest.clone());
+        let cap = source.settings.bounds.max_result_bytes;
+        match reply.await.map(|outcome| commit_within_cap(outcome, cap)) {
             Err(unsent @ (Failure::Full | Failure::Closed)) => Err(source.explain(unsent)),
             Err(lost) => Err(Error::outcome_unknown(&source.explain(lost).message)),
-            Ok(Err(error)) => match source.shorten(error) {
-                error if error.code == Code::Internal => {
-                    Err(Error::outcome_unknown(&error.message))
-                }
-                error => Err(error),
-            },
-            Ok(Ok(text)) => Ok(match source.within_cap(text) {
-                Ok(text) => Answer::of_worker(text, self.is_relayed),
-                // The change was made, however long the worker's account of it.
-                Err(_) => Answer::of_front(json!({ "truncated": true })),
-            }),
+            Ok(Err(error)) if error.code == Code::Internal => {
+                Err(Error::outcome_unknown(&error.message))
+            }
+            Ok(Ok(text)) if text.is_empty() => Ok(Answer::of_front(json!({ "truncated": true }))),
+            Ok(outcome) => outcome.map(|text| Answer::of_worker(text, self.is_relayed)),
         }
     }
-}
-
-fn fields_of(object: &str) -> Option<HashMap<String, &RawValue>> {
-    serde_json::from_str(object).ok()
-}
-
-/// Adds the keys that a JSON object lacks, and leaves the rest of its text as it is.
-pub(super) fn with_keys(mut answer: Answer, keys: &Object) -> Answer {
-    let Some(known) = fields_of(&answer.text) else { return answer };
-    let added = keys.iter().filter(|(key, _)| !known.contains_key(*key));
-    let mut fields = Vec::from_iter(added.map(|(key, value)| format!("{}:{value}", json!(key))));
-    let trimmed = answer.text.trim();
-    fields.extend((!known.is_empty()).then(|| trimmed[1..trimmed.len() - 1].to_owned()));
-    answer.text = format!("{{{}}}", fields.join(","));
-    answer
 }

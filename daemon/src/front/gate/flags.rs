@@ -1,9 +1,7 @@
 //! The arguments that the gate adds to every tool that is not a read.
 
-use bulkhead_ipc::{Argument, Object, Tool};
+use bulkhead_ipc::{Argument, Object, Tool, clipped};
 use serde_json::Value;
-
-use crate::text::clipped;
 
 const LONGEST_REASON: usize = 1000;
 

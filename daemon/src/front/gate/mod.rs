@@ -9,7 +9,7 @@ mod preview;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Call, Code, Error, Object, object};
+use bulkhead_ipc::{Call, Code, Error, Object, clipped, object};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +24,6 @@ use super::link::Interest;
 use super::source::Source;
 use crate::audit;
 use crate::config::Writes;
-use crate::text::clipped;
 
 type Outcome = Result<Answer, Error>;
 
@@ -122,7 +121,7 @@ pub async fn pass(
             let first = first.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
             match first.unwrap_or_else(|| Err(Error::outcome_unknown("the first commit was lost")))
             {
-                Ok(answer) => Ok(commit::with_keys(answer, &object! { "replayed": true })),
+                Ok(answer) => Ok(answer.replayed()),
                 Err(error) => Err(error.with("replayed", true)),
             }
         }

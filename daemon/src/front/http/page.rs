@@ -1,10 +1,11 @@
 //! `/diagnostics`, from the same report as `/diagnostics/json`. maud escapes every value.
 
+use bulkhead_ipc::clipped;
 use bulkhead_ipc::json::{entries, items};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
-use crate::text::{clipped, printable};
+use crate::text::printable;
 
 pub fn render(report: &Value) -> String {
     let unhealthy = items(&report["sources"]).filter(|source| source["healthy"] != true).count();

@@ -116,12 +116,7 @@ impl Action {
         if self.action == "describeInputs" {
             connectors::add_state(job, &mut envelope).await;
         }
-        Ok(tables::capped(
-            envelope,
-            most,
-            bounds,
-            "Ask for fewer by name, or go on with skipRecords.",
-        ))
+        tables::capped(envelope, most, bounds, "Ask for fewer by name, or go on with skipRecords.")
     }
 
     pub async fn preview(&self, job: Job<'_>) -> Result<Preview, Error> {
@@ -130,7 +125,10 @@ impl Action {
         let (mut action, mut before) = (self.action, Vec::new());
         if failure.is_none() {
             match self.effect.look_before(job, &draft.params).await {
-                Ok(found) => (action, before) = (self.settle_action(&mut draft, &found), found),
+                Ok(found) => {
+                    (action, before) = (self.settle_action(&mut draft, &found), found);
+                    failure = draft.refusal(self.example);
+                }
                 Err(error) if matches!(error.code, Code::NotFound | Code::Conflict) => {
                     failure = Some(error)
                 }
@@ -164,6 +162,7 @@ impl Action {
         draft.danger.map_or(Ok(()), |why| Risk::Dangerous.check(max_risk, why))?;
         let before = self.effect.look_before(job, &draft.params).await?;
         let action = self.settle_action(&mut draft, &before);
+        draft.refusal(self.example).map_or(Ok(()), Err)?;
         let mut result = job.source.api.write(self.api, action, &draft.params, job.stop).await?;
         let verification = self.effect.read_back(job, &draft.params).await?;
         result
@@ -171,7 +170,7 @@ impl Action {
         Ok(result)
     }
 
-    /// Registering code is one of two actions, by whether the package exists.
+    /// Registering code is one of two actions, by whether the package exists. It may add problems.
     fn settle_action(&self, draft: &mut Draft, before: &[Value]) -> &'static str {
         match self.effect {
             Effect::Sets(Thing::CodePackage) => packages::create_or_alter(draft, before.first()),

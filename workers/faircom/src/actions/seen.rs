@@ -101,11 +101,13 @@ fn holds(observed: &Value, expected: &Value, is_text: bool) -> bool {
             wanted.iter().all(|item| all.iter().any(|other| holds(other, item, is_text)))
         }
         (Value::Object(all), Value::Object(wanted)) => {
-            let shown = Vec::from_iter(wanted.iter().filter_map(|(key, value)| {
-                Some((all.get(key).filter(|shown| **shown != MASK)?, value))
-            }));
+            let shown = Vec::from_iter(
+                wanted.iter().filter_map(|(key, value)| Some((all.get(key)?, value))),
+            );
             (wanted.is_empty() || !shown.is_empty())
-                && shown.iter().all(|(other, value)| holds(other, value, is_text))
+                && shown
+                    .iter()
+                    .all(|(other, value)| **other == MASK || holds(other, value, is_text))
         }
         _ if is_text => observed == expected,
         _ => {

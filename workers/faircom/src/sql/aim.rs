@@ -63,7 +63,8 @@ impl Change<'_> {
                         .count() as u64
                 }),
             };
-            return Ok(Aim { rows, ..Aim::default() });
+            let fingerprint = counted_from.and(rows).map(|rows| rows.to_string());
+            return Ok(Aim { rows, fingerprint, ..Aim::default() });
         }
 
         let with_alias =

@@ -97,9 +97,8 @@ pub async fn commit(job: Job<'_>, commit: &Commit) -> Result<Object, Error> {
         change.danger(aim).map_or(Ok(()), |why| Risk::Dangerous.check(commit.max_risk, &why))
     };
     check(&Aim::default())?;
-    if change.statement.kind != Kind::Insert
-        && (commit.fingerprint.is_some() || commit.max_risk < Risk::Dangerous)
-    {
+    let may_go_too_far = change.statement.kind != Kind::Insert && commit.max_risk < Risk::Dangerous;
+    if commit.fingerprint.is_some() || may_go_too_far {
         let aim = change.aim().await?;
         check(&aim)?;
         if commit.fingerprint.is_some() && aim.fingerprint != commit.fingerprint {

@@ -1,14 +1,13 @@
 //! On a table without transaction control, FairCom's rollback does nothing. So a dry run executes
 //! only where nothing could outlast it.
 
-use bulkhead_ipc::{Code, Error};
+use bulkhead_ipc::Error;
 use bulkhead_sql::Token;
 use serde_json::json;
 
 use super::execute::Change;
 use super::query::select;
 use super::records::Records;
-use crate::api::found;
 use crate::tables;
 
 /// What may stand before a bracket in a statement that a dry run executes. Anything else could be a
@@ -53,11 +52,9 @@ impl Change<'_> {
             return Ok(Some("the table is not known to be transactional"));
         }
         for sql in DEPENDANTS {
-            match found(
-                select(self.job, sql, &[json!(name)], 0, 1).await.map_err(no_catalogue_only),
-            ) {
-                Ok(None) => {}
-                Ok(Some(response)) if Records::of(&response)?.data.is_empty() => {}
+            match select(self.job, sql, &[json!(name)], 0, 1).await {
+                Ok(response) if Records::of(&response)?.data.is_empty() => {}
+                // A catalogue that cannot be read proves nothing.
                 _ => {
                     return Ok(Some(
                         "triggers or foreign keys could reach tables that do not roll back",
@@ -78,12 +75,4 @@ impl Change<'_> {
             .as_ref()
             .map(|table| ((table.len() > 1).then(|| name(table.start)), name(table.end - 1)))
     }
-}
-
-/// A server without such a catalogue has no such objects. A missing column proves nothing.
-fn no_catalogue_only(mut error: Error) -> Error {
-    if error.details.get("errorCode") != Some(&json!(-20005)) {
-        error.code = Code::UpstreamError;
-    }
-    error
 }

@@ -30,7 +30,7 @@ use crate::farm::Place;
 const STEPS_PER_BYTE: usize = 256;
 const KEPT_BYTES: usize = 256 << 10;
 
-/// A board, and a console's name. The board's first console has none.
+/// A board, and a console's name. The board's first console is also known by none.
 type Key = (String, Option<String>);
 
 #[derive(Default)]
@@ -39,6 +39,10 @@ pub struct Consoles(Mutex<HashMap<Key, Arc<Console>>>);
 impl Consoles {
     pub fn get(&self, board: &str, name: Option<&str>) -> Option<Arc<Console>> {
         self.0.lock().get(&(board.to_owned(), name.map(String::from))).cloned()
+    }
+
+    fn connected(&self, board: &str, name: Option<&str>) -> Option<Arc<Console>> {
+        self.get(board, name).filter(|console| console.is_connected())
     }
 
     /// Also ends the waits of whoever still has one.
@@ -79,39 +83,52 @@ pub async fn attach(
     caller: &str,
     name: Option<&str>,
 ) -> Result<Arc<Console>, Error> {
-    if let Some(console) = lab.consoles.get(board, name).filter(|console| console.is_connected()) {
+    if let Some(console) = lab.consoles.connected(board, name) {
         return Ok(console);
     }
     let settings = lab.settings.board(board);
     let tty = settings.tty.as_ref().filter(|_| name.is_none_or(|name| name == "tty"));
-    let fd = match tty {
-        Some(path) => tty::open(path, settings.baud).map_err(|cause| {
-            let hint = "Check the cable. After replugging it, restart the lab worker.";
-            Error::unavailable(format!("cannot open {}: {cause}", path.display()), hint)
-        })?,
-        None => connect_at_farm(lab, board, caller, name).await?,
+    let (fd, own_name, is_first) = match tty {
+        Some(path) => {
+            let fd = tty::open(path, settings.baud).map_err(|cause| {
+                let hint = "Check the cable. After replugging it, restart the lab worker.";
+                Error::unavailable(format!("cannot open {}: {cause}", path.display()), hint)
+            })?;
+            (fd, "tty".to_owned(), true)
+        }
+        None => {
+            let (fd, own_name, position) = connect_at_farm(lab, board, caller, name).await?;
+            (fd, own_name, position == 0 && settings.tty.is_none())
+        }
     };
+    // Two readers of one line would each get a part of its output.
+    if let Some(meanwhile) = lab.consoles.connected(board, name) {
+        return Ok(meanwhile);
+    }
     // Offsets go on from where a lost connection left them.
     let end = lab.consoles.get(board, name).map_or(0, |lost| lost.end());
     let pace = Duration::from_millis(settings.pace_ms);
     let console = Arc::new(Console::new(fd, tty.is_none(), end, pace).map_err(Error::internal)?);
-    lab.consoles.0.lock().insert((board.to_owned(), name.map(String::from)), console.clone());
+    let names = [Some(own_name)].into_iter().chain(is_first.then_some(None));
+    lab.consoles.0.lock().extend(names.map(|name| ((board.to_owned(), name), console.clone())));
     Ok(console)
 }
 
+/// Returns also the port's name, and its position among the board's.
 async fn connect_at_farm(
     lab: &Lab,
     board: &str,
     caller: &str,
     name: Option<&str>,
-) -> Result<OwnedFd, Error> {
+) -> Result<(OwnedFd, String, usize), Error> {
     let none =
         || Error::not_found(format!("{board} has no such console"), "Call get_console_names.");
     let place = Place::find(lab, board, caller).await?.ok_or_else(none)?;
-    let mut ports = place.confirm().await?.serial_ports().into_iter();
-    let port = ports.find(|port| name.is_none_or(|name| name == port.name));
-    let (host, port) = port.and_then(|port| port.address).ok_or_else(none)?;
-    lab.helper.connect(host, port).await
+    let mut ports = place.confirm().await?.serial_ports().into_iter().enumerate();
+    let (position, port) =
+        ports.find(|(_, port)| name.is_none_or(|name| name == port.name)).ok_or_else(none)?;
+    let (host, number) = port.address.ok_or_else(none)?;
+    Ok((lab.helper.connect(host, number).await?, port.name, position))
 }
 
 impl Console {

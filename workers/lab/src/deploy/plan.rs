@@ -40,6 +40,18 @@ pub enum Step {
     Leave(String),
 }
 
+impl Step {
+    /// A site's program with no input is the predeploy command.
+    pub fn writes_storage(&self) -> bool {
+        match self {
+            Self::Write { .. } | Self::Site { input: None, .. } => true,
+            Self::Uuu { writes, .. } => *writes,
+            Self::Command(command) => command == "saveenv",
+            _ => false,
+        }
+    }
+}
+
 pub struct Plan {
     pub method: &'static str,
     pub board: String,

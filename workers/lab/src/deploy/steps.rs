@@ -40,9 +40,9 @@ pub async fn run(lab: &Lab, job: &Job, plan: &Plan) -> Result<(), Error> {
 async fn run_steps(lab: &Lab, job: &Job, plan: &Plan, folder: &Path) -> Result<(), Error> {
     let caller = job.record.borrow().caller.clone();
     let place = Place::find(lab, &plan.board, &caller).await?;
-    let storage = |storage| job.update(|record| record.storage = storage);
+    let last_write = plan.steps.iter().rposition(Step::writes_storage);
     let (mut uboot, mut console_offset) = (None, 0);
-    for (step, words) in plan.steps.iter().zip(plan.in_words()) {
+    for (at, (step, words)) in plan.steps.iter().zip(plan.in_words()).enumerate() {
         job.log(&format!("== {words}"));
         // Someone may have taken the board away at the farm.
         if let Some(place) = place.as_ref().filter(|_| {
@@ -56,6 +56,10 @@ async fn run_steps(lab: &Lab, job: &Job, plan: &Plan, folder: &Path) -> Result<(
             )
         }) {
             place.confirm().await?;
+        }
+        // A write through U-Boot says so itself, once its first part has loaded.
+        if step.writes_storage() && !matches!(step, Step::Write { .. }) {
+            job.update(|record| record.storage = Storage::PartlyWritten)?;
         }
         match (step, &mut uboot) {
             (Step::Fetch(image), _) => {
@@ -85,13 +89,10 @@ async fn run_steps(lab: &Lab, job: &Job, plan: &Plan, folder: &Path) -> Result<(
             }
             (Step::BootMode(switch), _) => job.log(&switch.run(lab, place.as_ref()).await?),
             (Step::Uuu { program, writes }, _) => {
-                if *writes {
-                    storage(Storage::PartlyWritten)?;
-                } else {
+                if !writes {
                     console_offset = console::attach(lab, &plan.board, &caller, None).await?.end();
                 }
                 usb::run_uuu(lab, job, program, folder).await?;
-                writes.then(|| storage(Storage::Written)).transpose()?;
             }
             (Step::StopUBoot { cycles_power }, _) => {
                 uboot = Some(
@@ -106,7 +107,12 @@ async fn run_steps(lab: &Lab, job: &Job, plan: &Plan, folder: &Path) -> Result<(
             }
             (_, None) => return Err(Error::internal("U-Boot has not been stopped")),
         }
-        job.update(|record| record.steps_done += 1)?;
+        job.update(|record| {
+            record.steps_done += 1;
+            if Some(at) == last_write {
+                record.storage = Storage::Written;
+            }
+        })?;
     }
     Ok(())
 }

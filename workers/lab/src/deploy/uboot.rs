@@ -248,7 +248,7 @@ impl<'a> UBoot<'a> {
                 self.publish(&image, &name, self.board.chunk_bytes, BLOCK_BYTES).await?;
             let _removed = Removed(path);
             if part.bytes == 0 {
-                return self.job.update(|record| record.storage = Storage::Written);
+                return Ok(());
             }
             self.load(&name, &part).await?;
             let blocks =

@@ -42,7 +42,7 @@ pub fn answer(session: &Session, call: &Call, bounds: Bounds) -> Result<String, 
     match call.tool.as_str() {
         "query_rows" => rows::query(&view, &call.parse()?, bounds),
         "get_row" => rows::get(&view, &call.arguments["key"]),
-        "sample" => rows::sample(&view),
+        "sample" => rows::sample(&view, bounds),
         "aggregate_stats" => groups::aggregate(&view, &call.parse()?, bounds),
         "rate_analysis" => groups::rates(&view, &call.parse()?, bounds),
         "describe_column" | "stats" => summary::describe(&view, &call.parse()?, bounds),

@@ -122,12 +122,12 @@ pub fn get(view: &View<'_>, key: &Value) -> Result<String, Fault> {
     Err(Error::not_found(format!("{} has no row with that key", view.table), hint).into())
 }
 
-pub fn sample(view: &View<'_>) -> Result<String, Fault> {
+pub fn sample(view: &View<'_>, bounds: Bounds) -> Result<String, Fault> {
     let sql = format!(
         "SELECT {} {} ORDER BY {} LIMIT 5",
         selection(view.default_fields()),
         view.source(),
         order(view, &[])?
     );
-    Ok(json!(view.objects(&sql, &[])?).to_string())
+    Ok(json!(view.first_objects(&sql, &[], bounds.max_result_bytes)?).to_string())
 }

@@ -53,7 +53,7 @@ fn categories(view: &View<'_>, field: &Field, bounds: Bounds) -> Result<Object, 
         grouped(view, &[Group::of(field)], &["count(*)".to_owned()], ""),
         bounds.max_rows
     );
-    let rows = view.objects(&sql, &[])?;
+    let rows = view.first_objects(&sql, &[], bounds.max_result_bytes)?;
     let figure = |name: &str| rows.first().map_or(json!(0), |row| row[name].clone());
     let mut room = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES);
     let entries = rows.iter().map(|row| json!({ "value": row["value"], "count": row["count"] }));

@@ -180,11 +180,11 @@ impl<'a> View<'a> {
         if let Some(kind) = field.kind {
             return Ok(kind);
         }
+        let stored = &field.stored;
         let sql = format!(
             "SELECT max(typeof(x) IN ('integer', 'real')) AS number, min(x GLOB \
              '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*' AND date(x) NOTNULL) AS date
-             FROM (SELECT {} AS x {} LIMIT 1000) WHERE x <> ''",
-            field.stored,
+             FROM (SELECT {stored} AS x {} WHERE {stored} <> '' LIMIT 1000)",
             self.source()
         );
         let sample = self.row(&sql)?;
@@ -218,12 +218,26 @@ impl<'a> View<'a> {
 
     /// For a query with few rows.
     pub fn objects(&self, sql: &str, params: &[Value]) -> Result<Vec<Object>, Fault> {
+        self.first_objects(sql, params, usize::MAX)
+    }
+
+    /// Stops after the row that takes the text and BLOBs past `room`.
+    pub fn first_objects(
+        &self,
+        sql: &str,
+        params: &[Value],
+        mut room: usize,
+    ) -> Result<Vec<Object>, Fault> {
         let mut statement = self.prepare(sql, params)?;
         let names = Vec::from_iter(statement.column_names().map(String::from));
         let (mut rows, mut objects) = (statement.raw_query(), Vec::new());
-        while let Some(row) = rows.next()? {
+        while room > 0
+            && let Some(row) = rows.next()?
+        {
             let cell = |(column, name): (usize, &String)| {
-                Ok((name.clone(), serde_json::to_value(Cell(row.get_ref(column)?))?))
+                let value = row.get_ref(column)?;
+                room = room.saturating_sub(value.as_bytes().map_or(0, <[u8]>::len));
+                Ok((name.clone(), serde_json::to_value(Cell(value))?))
             };
             objects.push(names.iter().enumerate().map(cell).collect::<Result<_, Fault>>()?);
         }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::Error;
-use bulkhead_sql::{Kind, StatementLists};
+use bulkhead_sql::dialect::SQLiteDialect;
+use bulkhead_sql::{Kind, StatementLists, Tokens};
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::fallible_iterator::FallibleIterator;
@@ -150,6 +151,10 @@ impl Session {
             }
             first => first,
         };
+        let first = match self.takes_quoted_strings() && sql.contains('"') {
+            true => self.connection.prepare(&with_backquotes(sql)?).and(first),
+            false => first,
+        };
         let first = first.map_err(|cause| match self.take_seen().hidden_data {
             true => hidden_refusal().into(),
             false => Fault::in_statement(cause, sql, self),
@@ -205,6 +210,10 @@ impl Session {
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, true).map(drop)
     }
 
+    fn takes_quoted_strings(&self) -> bool {
+        self.connection.db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML).unwrap_or(true)
+    }
+
     /// Readies the session for its next caller.
     pub fn reset(&self) -> rusqlite::Result<()> {
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map(drop)
@@ -216,4 +225,18 @@ fn is_quoted_string_in_schema(cause: &rusqlite::Error, sql: &str) -> bool {
     let message = cause.to_string();
     message.contains(" - should this be a string literal")
         && fault::missing_column(&message).is_some_and(|name| !sql.contains(&format!("\"{name}\"")))
+}
+
+/// The same statement, with its names in quotes that SQLite never takes for a string's.
+fn with_backquotes(sql: &str) -> Result<String, Error> {
+    let (mut copy, mut copied) = (String::new(), 0);
+    for piece in Tokens::of(sql, &SQLiteDialect {})?.pieces {
+        let text = &sql[piece.bytes.clone()];
+        if let Some(name) = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            let name = name.replace("\"\"", "\"").replace('`', "``");
+            copy.extend([&sql[copied..piece.bytes.start], "`", &name, "`"]);
+            copied = piece.bytes.end;
+        }
+    }
+    Ok(copy + &sql[copied..])
 }

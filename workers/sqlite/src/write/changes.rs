@@ -31,7 +31,7 @@ pub struct Tally {
     pub deleted: u64,
     /// How many of those came from triggers and cascades.
     pub indirect: u64,
-    /// Distinct rows, there before, at which an UPDATE or DELETE was aimed.
+    /// Distinct rows, there before, that a statement itself updated, deleted or replaced.
     pub hit: u64,
     pub samples: Vec<Sample>,
 }

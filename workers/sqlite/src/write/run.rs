@@ -89,9 +89,8 @@ impl<'a> Run<'a> {
             session.inspect(sql, [&write.object], |row| row.get(0))?.pop().unwrap_or_default();
         // A view's own rows are those of its INSTEAD OF trigger.
         let is_view = object_type == "view";
-        let aimed_depth = (matches!(write.kind, Kind::Update | Kind::Delete)
-            && object_type != "virtual")
-            .then_some(i32::from(is_view));
+        let aimed_depth =
+            (!write.kind.is_ddl() && object_type != "virtual").then_some(i32::from(is_view));
         let (changed_before, bounds) =
             (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
         let mut has_deleted = false;

@@ -48,11 +48,14 @@ impl<'a> Write<'a> {
         if tokens.has_outermost(&["DO", "UPDATE"]) {
             lists.check(Kind::Update)?;
         }
+        let is_trigger = tokens.has_outermost(&["CREATE", "TRIGGER"]);
+        kinds_in_body(&tokens).filter(|_| is_trigger).try_for_each(|kind| lists.check(kind))?;
         if let Some(hidden) = session.hidden() {
             check_hidden(&hidden, kind, &object, sql, &tokens)?;
         }
         let danger = match kind {
             Kind::Drop | Kind::Alter => Some(format!("it is {kind}")),
+            Kind::Create if is_trigger => Some("a trigger runs with every later write".to_owned()),
             Kind::Update | Kind::Delete if !tokens.has_outermost(&["WHERE"]) => {
                 Some(format!("the {kind} has no WHERE"))
             }
@@ -61,6 +64,19 @@ impl<'a> Write<'a> {
         let discards_data = kind.is_ddl() && tokens.has_outermost(&["DROP"]);
         Ok(Self { statement, kind, object, danger, discards_data })
     }
+}
+
+/// The changes that a trigger would make, about which SQLite asks nothing until it fires.
+fn kinds_in_body(tokens: &Tokens) -> impl Iterator<Item = Kind> {
+    let starts = tokens
+        .pieces
+        .windows(2)
+        .filter(|pair| pair[0].is("BEGIN") || pair[0].token == Token::SemiColon);
+    let kinds = starts.filter_map(|pair| match pair[1].is("REPLACE") {
+        true => Some(Kind::Insert),
+        false => Kind::named(pair[1].bare_word()?).ok(),
+    });
+    kinds.filter(|kind| *kind != Kind::Select)
 }
 
 /// Refuses the two forms that SQLite reads otherwise than the tokenizer does.
