@@ -89,7 +89,8 @@ test-kernel:
 	tests/packages/kernel
 
 soak:
-	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite faults::soak -- --nocapture
+	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite -- \
+		faults::soak sorts_and_medians --include-ignored --test-threads 1 --nocapture
 
 # SECONDS for each target, or for those in ONLY.
 fuzz:

@@ -1,5 +1,6 @@
 """A stdio MCP server with the conformance suite's fixtures, and tools that misbehave on request."""
 
+import ctypes
 import json
 import os
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+SYS_OPEN = 2
 
 
 def text(words: object) -> Json:
@@ -56,6 +58,7 @@ def grow(name: str) -> None:
 ACTS: dict[str, Callable[[str], object]] = {
     "read": lambda path: Path(path).read_text(),
     "write": lambda path: Path(path).write_text("x"),
+    "open_as_musl": lambda path: os.close(ctypes.CDLL(None).syscall(SYS_OPEN, path.encode(), 0)),
     "unix": lambda path: socket.socket(socket.AF_UNIX).connect(path),
     "tcp": lambda port: socket.socket().connect(("127.0.0.1", int(port))),
     "signal": lambda pid: os.kill(int(pid), 0),

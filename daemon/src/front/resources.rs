@@ -42,9 +42,10 @@ impl Entry {
         })
     }
 
-    /// How many bytes of a URI it fixes.
-    pub fn precision(&self) -> usize {
-        self.uri().into_iter().flat_map(literals).map(str::len).sum()
+    /// How many bytes of a URI it fixes, and whether that is all of it.
+    pub fn precision(&self) -> (usize, bool) {
+        let uri = self.uri().unwrap_or_default();
+        (literals(uri).map(str::len).sum(), !uri.contains('{'))
     }
 
     /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.

@@ -3,7 +3,8 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -20,6 +21,7 @@ const LONGEST_LINE_LOGGED: usize = 4096;
 /// Of a secret with several lines. Shorter ones are brackets and the like.
 const SHORTEST_SECRET_LINE: usize = 8;
 const LOG_LINES_PER_SECOND: u32 = 100;
+const QUEUED_LINES: usize = 512;
 
 pub struct Programs {
     pub own: PathBuf,
@@ -79,11 +81,28 @@ pub fn start_worker(program: &Path, source: &Source) -> io::Result<(Child, Chann
     Ok((child, channel))
 }
 
-pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
+/// Lines are dropped while `log` is behind, because a child that waited would answer no call.
+pub fn read_lines(stderr: ChildStderr, mut log: impl FnMut(&str)) {
+    let (queue, queued) = mpsc::sync_channel::<(u64, String)>(QUEUED_LINES);
+    std::thread::spawn(move || {
+        let mut dropped = 0;
+        for_each_line(stderr, |line| {
+            dropped = queue.try_send((dropped, line.to_owned())).map_or(dropped + 1, |()| 0);
+        });
+    });
+    for (dropped, line) in queued {
+        if dropped > 0 {
+            log(&format!("dropped {dropped} lines while the log was behind"));
+        }
+        log(&line);
+    }
+}
+
+fn for_each_line(stderr: ChildStderr, mut take: impl FnMut(&str)) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
     while stderr.by_ref().take(LONGEST_LINE_READ).read_until(b'\n', &mut line).is_ok_and(|n| n > 0)
     {
-        log(String::from_utf8_lossy(&line).trim_end());
+        take(String::from_utf8_lossy(&line).trim_end());
         if !line.ends_with(b"\n") && stderr.skip_until(b'\n').is_err() {
             return;
         }
@@ -92,7 +111,7 @@ pub fn read_lines(stderr: impl Read, mut log: impl FnMut(&str)) {
 }
 
 /// A worker's words are untrusted, so they are bounded, escaped and rid of its secrets.
-fn log_lines(stderr: impl Read, source: &Source) {
+fn log_lines(stderr: ChildStderr, source: &Source) {
     let whole = source.secrets.iter().map(|secret| secret.trim());
     let lines = whole.clone().flat_map(str::lines).map(str::trim);
     let secrets =

@@ -1,22 +1,19 @@
 //! The front, as the supervisor's threads see it.
 
 use std::os::fd::BorrowedFd;
-use std::process::{Child, ChildStderr, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
 use bulkhead_ipc::Channel;
 use parking_lot::Mutex;
-use tracing::warn;
 
 use super::Event;
 use super::children::{self, Programs};
 use super::endpoints::Endpoints;
 use crate::config::Config;
 use crate::control::ToFront;
-
-const QUEUED_LOG_LINES: usize = 1024;
 
 pub struct FrontProcess {
     events: Sender<Event>,
@@ -51,7 +48,7 @@ impl FrontProcess {
         let _ = channel.send(&start, &fds);
         let channel = self.channel.lock().insert(Arc::new(channel)).clone();
 
-        let logger = std::thread::spawn(move || relay_log(stderr));
+        let logger = std::thread::spawn(move || children::read_lines(stderr, crate::log::relay));
         let (events, child) = (self.events.clone(), self.child.clone());
         std::thread::spawn(move || {
             while let Ok((message, _)) = channel.receive() {
@@ -78,22 +75,5 @@ impl FrontProcess {
         if let Some(Ok(status)) = self.child.lock().take().map(children::end) {
             let _ = self.events.send(Event::FrontEnded(status));
         }
-    }
-}
-
-/// Lines are dropped while the log is stalled, because a front that waited would answer nobody.
-fn relay_log(stderr: ChildStderr) {
-    let (queue, queued) = mpsc::sync_channel::<(u64, String)>(QUEUED_LOG_LINES);
-    std::thread::spawn(move || {
-        let mut dropped = 0;
-        children::read_lines(stderr, |line| {
-            dropped = queue.try_send((dropped, line.to_owned())).map_or(dropped + 1, |()| 0);
-        });
-    });
-    for (dropped, line) in queued {
-        if dropped > 0 {
-            warn!("dropped {dropped} lines while the log was stalled");
-        }
-        crate::log::relay(&line);
     }
 }

@@ -313,6 +313,8 @@ fn a_package_is_not_rewritten_from_its_masked_form_or_cut_to_nothing() {
         false
     );
     agent.refusal("register_code_package", with("confirm_write", &second), "invalid_arguments");
+    let code = json!({ "code_name": "f", "code": "key = '[redacted]'", "confirm_write": true });
+    agent.refusal("register_code_package", code, "invalid_arguments");
     assert!(server.sent("alterCodePackage").is_empty());
 
     let long = json!({ "code_name": "g", "code": "1".repeat(70_000) });

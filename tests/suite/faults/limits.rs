@@ -141,6 +141,34 @@ fn sqlite_answers_far_over_the_cap() {
 }
 
 #[test]
+#[ignore = "fills 4 GiB of disk: make soak"]
+fn sorts_and_medians() {
+    under_caps(&Site::with_database(SMALL, "timeout_seconds = 100"), |_, agent| {
+        let median = |rows: u64| format!("SELECT median(value) FROM generate_series(1, {rows})");
+        assert_eq!(agent.rows(&median(15_999_999)), json!([[8e6]]));
+        agent.refused_sql(&median(1 << 50), "too_large");
+        let sorted = |rows: u64| {
+            let columns = "value, printf('%.4000c', 'x')";
+            format!("SELECT {columns} FROM generate_series(1, {rows}) ORDER BY -value")
+        };
+        assert_eq!(agent.rows(&sorted(1_000_000))[0][0], 1_000_000);
+        assert_has(agent.refused_sql(&sorted(1 << 50), "too_large"), "temporary file");
+    });
+}
+
+#[test]
+fn plans() {
+    under_caps(&Site::with_database(SMALL, "writes = 'preview'"), |_, agent| {
+        let insert = |n: u32| format!("INSERT INTO t VALUES ({n})");
+        (0..1024).for_each(|n| _ = agent.preview(insert(n)));
+        agent.commit(insert(0));
+        (1024..3000).for_each(|n| _ = agent.preview(insert(n)));
+        agent.refused_commit(insert(1), "confirmation_required");
+        agent.commit(insert(2999));
+    });
+}
+
+#[test]
 fn writes() {
     let site = Site::with_database(SMALL, "writes = 'confirm'\ntimeout_seconds = 100");
     site.add_source("held", "sqlite", "path = 'data/app.db'\nwrites = 'approve'");

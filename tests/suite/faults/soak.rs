@@ -148,6 +148,19 @@ fn every_call_gets_its_own_answer_once_and_nothing_leaks() {
     });
     wait_until("all is well again", || site.run(&["status"]).status == 0);
     wait_until("no process is left over", || daemon.process().family().len() == 2 + SOURCES.len());
+    // Only a worker that is left alone can show a leak. Its upstream goes on failing.
+    let (settled, end) = (calls + calls / 20, calls + calls / 4);
+    tally.make_calls(&mut agent, &http, calls..settled);
+    let workers = SOURCES.map(|source| daemon.process().child(source));
+    let workers_before = workers.map(footprint);
+    tally.make_calls(&mut agent, &http, settled..end);
+    let workers_after = workers.map(footprint);
+    println!("{SOURCES:?} before: {workers_before:?}\nand after: {workers_after:?}");
+    for (now, then) in workers_after.iter().zip(&workers_before) {
+        assert!(now.kilobytes < then.kilobytes + SLACK_KILOBYTES);
+        assert!(now.descriptors <= then.descriptors + IN_FLIGHT);
+    }
+
     let has_no_more = |(now, then): (Footprint, &Footprint)| {
         now.descriptors <= then.descriptors && now.threads <= then.threads
     };

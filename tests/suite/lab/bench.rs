@@ -232,6 +232,23 @@ fn images_come_only_from_allowed_places_and_are_checked() {
 }
 
 #[test]
+fn an_image_may_unpack_to_the_limit_and_no_further() {
+    let site =
+        bench("max_image_bytes = 1048576", "usb_paths = ['1:2']\nboot_mode_command = ['true']");
+    script(&site, "programs/uuu", "");
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    packer.write_all(&vec![0; 1 << 20]).unwrap();
+    let (mebibyte, mut agent) = (packer.finish().unwrap(), site.stdio());
+    agent.call("lock", on("desk", json!({})));
+    for (mebibytes, ending) in [(1, "succeeded"), (900, "over max_image_bytes")] {
+        let image = site.write("images/a.wic.gz", mebibyte.repeat(mebibytes));
+        let arguments = on("desk", json!({ "rootfs_uri": image }));
+        let job = deploy(&mut agent, "flash_non_usb_boot_uri", &arguments);
+        assert_has(outcome_of(&mut agent, &job), ending);
+    }
+}
+
+#[test]
 fn an_image_that_is_swapped_after_its_preview_is_not_flashed() {
     let site = bench("", "usb_paths = ['1:2']\nboot_mode_command = ['true']");
     site.configure(&site.read("bulkhead.toml").replace("'confirm'", "'preview'"));

@@ -47,6 +47,9 @@ fn a_plugin_has_its_grants_and_nothing_else() {
     ] {
         act(agent, attempt, on).unwrap();
     }
+    if cfg!(target_arch = "x86_64") {
+        act(agent, "open_as_musl", path("work/file")).unwrap();
+    }
     let mut attempts = vec![
         ("read", path("secret")),
         ("read", path(AUDIT_LOG)),
@@ -91,6 +94,26 @@ fn a_plugin_that_misbehaves_harms_only_its_call() {
         wait_until("it serves again", || act(agent, "held", "").is_ok());
     }
     assert_has(agent.log(), "notifications/cancelled");
+}
+
+#[test]
+#[ignore = "needs outside programs: make test-outside"]
+fn a_plugin_that_has_all_the_calls_it_can_take_is_not_restarted() {
+    let site =
+        fixture("read_tools = ['act']\ntimeout_seconds = 8\n[limits]\nmax_calls_per_caller = 5000");
+    let daemon = site.daemon();
+    let (worker, mut agents) = (daemon.process().child("it"), [(); 8].map(|()| site.socket()));
+    for agent in &mut agents {
+        (0..250).for_each(|_| _ = agent.begin_call("act", json!({ "act": "hang" })));
+    }
+    let mut codes = Vec::new();
+    for agent in &mut agents {
+        codes.extend((0..250).map(|_| unwrap_result(&agent.receive()).unwrap_err()["code"].take()));
+    }
+    let [taken, refused] =
+        ["timeout", "busy"].map(|code| codes.iter().filter(|one| *one == code).count());
+    assert!(taken >= 512 && refused > 0 && taken + refused == 2000, "{taken} {refused}");
+    assert!(worker.is_alive());
 }
 
 #[test]
@@ -148,9 +171,15 @@ fn a_tool_whose_name_clashes_waits_for_the_reload_that_makes_room() {
 #[test]
 #[ignore = "needs outside programs: make test-outside"]
 fn a_pattern_may_have_the_plugins_own_spelling_and_a_repeat_is_marked() {
-    let site = fixture("writes = 'preview'\ndangerous_tools = ['test.image.*', 'wpie']");
+    let site = fixture(
+        "writes = 'preview'\nread_tools = ['act', 'db.*']\ndangerous_tools = ['db.w*', 'wpie']",
+    );
     let agent = &mut site.stdio();
-    agent.refusal("test_image_content", json!({ "dry_run": true }), "denied");
+    ["db.wipe", "db_reset", "db.query"].iter().for_each(|name| drop(act(agent, "grow", name)));
+    wait_until("they are listed", || agent.tool_names().contains(&"db_query".to_owned()));
+    assert_eq!(agent.call("db_query", json!({})), "new");
+    agent.refusal("db_reset", json!({}), "confirmation_required");
+    agent.refusal("db_wipe", json!({ "dry_run": true }), "denied");
     let report = site.run(&["check", "--config", "bulkhead.toml"]).ok();
     assert_has(report, "wpie in dangerous_tools: it matches no tool");
 

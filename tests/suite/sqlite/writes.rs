@@ -189,6 +189,7 @@ fn dangerous_statements_need_their_own_switch_at_every_level() {
         json!("UPDATE big SET total = 1 WHERE id > 0"),
         json!("DELETE FROM words WHERE rowid > 0"),
         json!("REPLACE INTO stock SELECT * FROM stock"),
+        json!("REPLACE INTO words (rowid, w) SELECT rowid, '' FROM words"),
         json!("INSERT INTO stock SELECT * FROM stock WHERE 1 ON CONFLICT DO UPDATE SET amount = 0"),
         json!("CREATE TRIGGER wipe AFTER INSERT ON one BEGIN DELETE FROM stock; END"),
         json!(["DELETE FROM stock WHERE amount = 1", "DELETE FROM stock WHERE amount > 1"]),
@@ -208,6 +209,7 @@ fn dangerous_statements_need_their_own_switch_at_every_level() {
     assert_eq!(std::fs::read(site.path("data/app.db")).unwrap(), before);
     agent.commit("DELETE FROM one WHERE x = 1");
     agent.commit("DELETE FROM words WHERE words MATCH 'a'");
+    agent.commit("REPLACE INTO words (rowid, w) VALUES (7, 'c'), (8, 'd')");
 
     for statement in statements {
         let site = Site::with_database(&schema, "writes = 'preview'\ndangerous = true");

@@ -28,7 +28,7 @@ pub fn capped(
     if kept == 0 && all.min(limit) > 0 {
         return Err(Error::too_large(
             format!("the first item alone is over max_result_bytes ({})", bounds.max_result_bytes),
-            "Have the administrator raise it.",
+            format!("{next_step} For that item, have the administrator raise the limit."),
         ));
     }
     items.truncate(kept);

@@ -22,9 +22,7 @@ pub struct Trust {
 impl Trust {
     pub fn new(read: &[String], dangerous: &[String], pinned: Option<&str>) -> Self {
         let patterns = |texts: &[String]| {
-            let pattern =
-                |text: &String| WildMatch::new_case_insensitive(&plain(text.trim(), "*?"));
-            texts.iter().map(pattern).collect()
+            texts.iter().map(|text| WildMatch::new_case_insensitive(text.trim())).collect()
         };
         Self {
             read: patterns(read),
@@ -33,9 +31,9 @@ impl Trust {
         }
     }
 
-    pub fn risk(&self, tool: &str) -> Risk {
+    fn risk(&self, own_name: &str) -> Risk {
         let is_among =
-            |patterns: &[WildMatch]| patterns.iter().any(|pattern| pattern.matches(tool));
+            |patterns: &[WildMatch]| patterns.iter().any(|pattern| names(pattern, own_name));
         if is_among(&self.dangerous) {
             Risk::Dangerous
         } else if is_among(&self.read) {
@@ -47,8 +45,7 @@ impl Trust {
 
     /// A slip in one would leave a dangerous tool an ordinary write.
     fn idle_patterns(&self, tools: &[(Tool, String)]) -> Vec<String> {
-        let is_idle =
-            |pattern: &&WildMatch| !tools.iter().any(|(tool, _)| pattern.matches(&tool.name));
+        let is_idle = |pattern: &&WildMatch| !tools.iter().any(|(_, own)| names(pattern, own));
         let idle = self.dangerous.iter().filter(is_idle);
         idle.map(|pattern| format!("{pattern} in dangerous_tools: it matches no tool")).collect()
     }
@@ -90,8 +87,8 @@ impl Catalogue {
             return Ok(catalogue);
         }
         for tool in tools {
-            let name = plain(&tool.name, "");
-            let risk = trust.risk(&name);
+            let name = plain(&tool.name);
+            let risk = trust.risk(&tool.name);
             let group = if risk == Risk::Read { Group::Query } else { Group::Write };
             let declared =
                 Tool::new(&name, group, risk, tool.description.as_deref().unwrap_or_default());
@@ -173,14 +170,14 @@ impl Catalogue {
         self.offered.iter().map(|(tool, _)| scrubbed(tool.clone())).collect()
     }
 
+    pub fn find(&self, name: &str) -> Result<&(Tool, String), Error> {
+        self.offered.iter().find(|(tool, _)| tool.name == name).ok_or_else(|| {
+            Error::not_found(format!("the plugin no longer offers {name}"), "List the tools again.")
+        })
+    }
+
     pub fn request(&self, call: Call) -> Result<ClientRequest, Error> {
-        let (tool, name) =
-            self.offered.iter().find(|(tool, _)| tool.name == call.tool).ok_or_else(|| {
-                Error::not_found(
-                    format!("the plugin no longer offers {}", call.tool),
-                    "List the tools again.",
-                )
-            })?;
+        let (tool, name) = self.find(&call.tool)?;
         Ok(match tool.form {
             Form::Prompt => GetPromptRequest::new(
                 GetPromptRequestParams::new(name).with_arguments(call.arguments),
@@ -197,9 +194,13 @@ impl Catalogue {
     }
 }
 
-/// With `_` for each character that some client refuses in a name, unless it is among `kept`.
-fn plain(name: &str, kept: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-' && !kept.contains(c), "_")
+/// With `_` for each character that some client refuses in a name.
+fn plain(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+fn names(pattern: &WildMatch, own_name: &str) -> bool {
+    pattern.matches(own_name) || pattern.matches(&plain(own_name))
 }
 
 fn scrub_prose(schema: &mut Object, secrets: &Secrets) {

@@ -172,7 +172,7 @@ impl Worker for Plugin {
         };
         let report = fitted(Value::Object(report), self.max_result_bytes - PREVIEW_BYTES);
         let report = serde_json::from_str(&report).map_err(Error::internal)?;
-        Ok(Preview::validated(self.trust.risk(&call.tool), report))
+        Ok(Preview::validated(self.catalogue.lock().find(&call.tool)?.0.risk, report))
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {

@@ -97,11 +97,9 @@ pub fn columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault> {
 }
 
 pub fn all_columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault> {
-    // An INTEGER PRIMARY KEY is the rowid, which is never null although it is not declared so.
-    let sql = r#"SELECT name, type, pk > 0, dflt_value, hidden > 1,
-            NOT ("notnull" OR (max(pk) OVER () = 1 AND pk = 1 AND type LIKE 'integer'))
-        FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid"#;
-    session.inspect(sql, [table], |row| {
+    let sql = r#"SELECT name, type, pk > 0, dflt_value, hidden > 1, NOT "notnull"
+        FROM pragma_table_xinfo(?1) WHERE hidden <> 1"#;
+    let mut columns = session.inspect(sql, [table], |row| {
         Ok(Column {
             name: text(row, 0)?,
             declared_type: text(row, 1)?,
@@ -110,7 +108,12 @@ pub fn all_columns(session: &Session, table: &str) -> Result<Vec<Column>, Fault>
             generated: row.get(4)?,
             nullable: row.get(5)?,
         })
-    })
+    })?;
+    // An INTEGER PRIMARY KEY is the rowid, which is never null although it is not declared so.
+    if let [key] = &mut Vec::from_iter(columns.iter_mut().filter(|column| column.primary_key))[..] {
+        key.nullable &= !key.declared_type.eq_ignore_ascii_case("integer");
+    }
+    Ok(columns)
 }
 
 #[derive(Default, Deserialize)]

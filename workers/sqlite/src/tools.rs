@@ -16,13 +16,16 @@ pub fn all() -> Vec<Tool> {
 }
 
 pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
-    match call.tool.as_str() {
+    if call.tool == "run_sql" {
+        return query::run_sql(session, &call.parse()?, bounds);
+    }
+    // These run many statements, which then agree with each other and share one lock.
+    session.in_snapshot(|| match call.tool.as_str() {
         "list_tables" => Ok(schema::list_tables(session, &call.parse()?, bounds)?.to_string()),
         "search_schema" => schema::search(session, &call.parse()?, bounds),
         "describe_table" => schema::describe_table(session, &call.parse()?),
-        "run_sql" => query::run_sql(session, &call.parse()?, bounds),
         _ => analytics::answer(session, call, bounds),
-    }
+    })
 }
 
 fn list_tables() -> Tool {

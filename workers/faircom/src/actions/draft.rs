@@ -90,9 +90,9 @@ impl Draft {
         }
     }
 
-    /// Settings that were read through Bulkhead and sent back would overwrite the real secret.
+    /// Settings or code that were read through Bulkhead and sent back would overwrite the real secret.
     pub fn refuse_masked_secrets(&mut self) {
-        if bulkhead_ipc::secrets_in(&json!(self.params)).iter().any(|secret| secret == MASK) {
+        if json!(self.params).to_string().contains(MASK) {
             self.problem(
                 "settings",
                 "invalid_format",

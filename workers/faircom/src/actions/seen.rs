@@ -59,7 +59,7 @@ impl Seen {
 
     pub fn note(&mut self, field: &str, expected: &Value, observed: Option<&Value>) {
         let is_text = ["code", "description"].contains(&field);
-        match observed.filter(|observed| **observed != MASK) {
+        match observed.filter(|observed| !is_masked(observed)) {
             None => self.unobserved.push(field.to_owned()),
             Some(observed) if holds(observed, expected, is_text) => {
                 self.verified.push(field.to_owned())
@@ -90,6 +90,11 @@ impl Seen {
         }
         summary
     }
+}
+
+fn is_masked(value: &Value) -> bool {
+    let fields = value.as_object().filter(|fields| !fields.is_empty());
+    *value == MASK || fields.is_some_and(|fields| fields.values().all(is_masked))
 }
 
 /// Whether what FairCom shows includes what was sent. It folds names to lower case, may turn

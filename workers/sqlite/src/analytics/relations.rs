@@ -26,6 +26,14 @@ pub struct Relation {
     pub label: Option<String>,
 }
 
+/// A column that another may refer to.
+struct Target {
+    table: String,
+    key: String,
+    /// All of its table's, hidden or not.
+    columns: Vec<Column>,
+}
+
 pub fn of(session: &Session, table: &str, tables: &[Table]) -> Result<Vec<Relation>, Fault> {
     let declared = schema::foreign_keys(session, table)?;
     let mut relations = Vec::new();
@@ -40,18 +48,19 @@ pub fn of(session: &Session, table: &str, tables: &[Table]) -> Result<Vec<Relati
             (_, Some(key)) => {
                 let exists = tables.iter().any(|other| other.name.eq_ignore_ascii_case(&key.table));
                 let single = key.references[0].clone().filter(|_| exists && key.columns.len() == 1);
-                (single.map(|references| (key.table.clone(), references)), "declared")
+                let target = single.map(|references| Target::new(session, &key.table, references));
+                (target.transpose()?, "declared")
             }
             _ => (inferred(session, table, &column, tables)?, "inferred"),
         };
-        let Some((target, references)) = target else { continue };
-        if origin == "inferred" || is_unique(session, &target, &references)? {
-            let label = label_of(session, &target, &references)?;
-            relations.push(Relation { column, table: target, references, origin, label });
+        let Some(target) = target else { continue };
+        if origin == "inferred" || target.is_unique(session)? {
+            let (label, Target { table, key, .. }) = (target.label(session), target);
+            relations.push(Relation { column, table, references: key, origin, label });
         } else if configured.is_some() {
             let hint = "Have the administrator give it a unique index, or correct `relations`.";
             return Err(Error::invalid(
-                format!("{target}.{references} is not known to be unique"),
+                format!("{}.{} is not known to be unique", target.table, target.key),
                 hint,
             )
             .into());
@@ -71,14 +80,14 @@ pub fn stem(column: &str) -> Option<&str> {
 }
 
 fn folded(name: &str) -> String {
-    name.replace(['_', ' '], "").to_lowercase()
+    folded_chars(name).collect()
 }
 
-fn named(
-    session: &Session,
-    target: &str,
-    tables: &[Table],
-) -> Result<Option<(String, String)>, Fault> {
+fn folded_chars(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| !matches!(c, '_' | ' ')).flat_map(char::to_lowercase)
+}
+
+fn named(session: &Session, target: &str, tables: &[Table]) -> Result<Option<Target>, Fault> {
     let Some((table, column)) = target.rsplit_once('.') else {
         let refusal = Error::invalid(
             "an entry of `relations` is not Table.column",
@@ -89,7 +98,7 @@ fn named(
     if !session.shows(table, column) {
         return Ok(None);
     }
-    Ok(Some((schema::find(tables, table)?.name.clone(), column.to_owned())))
+    Target::new(session, &schema::find(tables, table)?.name, column.to_owned()).map(Some)
 }
 
 /// Its target is known to be unique.
@@ -98,82 +107,103 @@ fn inferred(
     table: &str,
     column: &str,
     tables: &[Table],
-) -> Result<Option<(String, String)>, Fault> {
+) -> Result<Option<Target>, Fault> {
     let Some(one) = stem(column).map(folded) else { return Ok(None) };
     let names =
         [format!("{one}s"), format!("{one}es"), format!("{}ies", one.trim_end_matches('y')), one];
     let is_plain =
         |name: &str| tables.iter().any(|known| known.name == name && known.kind == "table");
-    let candidates =
-        Vec::from_iter(tables.iter().filter(|other| names.contains(&folded(&other.name))));
+    let is_named =
+        |other: &&Table| names.iter().any(|name| folded_chars(&other.name).eq(name.chars()));
+    let candidates = Vec::from_iter(tables.iter().filter(is_named));
     let [Table { name: target, .. }] = candidates[..] else { return Ok(None) };
     if target == table || !is_plain(target) || !is_plain(table) {
         return Ok(None);
     }
-    let columns = schema::columns(session, target)?;
+    let columns = schema::all_columns(session, target)?;
+    let shown = || columns.iter().map(|key| &key.name).filter(|key| session.shows(target, key));
     let key = [folded(column), "id".to_owned()]
         .iter()
-        .find_map(|name| columns.iter().find(|key| folded(&key.name) == *name));
-    let key = match key {
-        Some(key) if is_unique(session, target, &key.name)? => key,
+        .find_map(|name| shown().find(|key| folded(key) == *name).cloned());
+    let target = match key.map(|key| Target { table: target.clone(), key, columns }) {
+        Some(target) if target.is_unique(session)? => target,
         _ => return Ok(None),
     };
     let fit = format!(
         "SELECT avg(k IN (SELECT {0} FROM {1} WHERE {0} NOTNULL)) FROM (SELECT {2} AS k FROM {3} \
          LIMIT {SAMPLE_ROWS}) WHERE k NOTNULL",
-        quoted(&key.name),
-        quoted(target),
+        quoted(&target.key),
+        quoted(&target.table),
         quoted(column),
         quoted(table)
     );
     let fit: Option<f64> = session.inspect(&fit, [], |row| row.get(0))?[0];
-    Ok(fit.is_none_or(|share| share >= LEAST_FIT).then(|| (target.clone(), key.name.clone())))
+    Ok(fit.is_none_or(|share| share >= LEAST_FIT).then_some(target))
 }
 
-fn is_unique(session: &Session, table: &str, column: &str) -> Result<bool, Fault> {
-    let is_it = |name: &str| name.eq_ignore_ascii_case(column);
-    let columns = schema::all_columns(session, table)?;
-    if !columns.iter().any(|known| is_it(&known.name)) {
-        return Ok(false);
+impl Target {
+    fn new(session: &Session, table: &str, key: String) -> Result<Self, Fault> {
+        Ok(Self { table: table.to_owned(), key, columns: schema::all_columns(session, table)? })
     }
-    let primary = Vec::from_iter(columns.iter().filter(|column| column.primary_key));
-    let is_its_index = |index: &schema::Index| {
-        index.unique && !index.partial && matches!(&index.columns[..], [Some(only)] if is_it(only))
-    };
-    if matches!(primary[..], [only] if is_it(&only.name))
-        || schema::indexes(session, table)?.iter().any(is_its_index)
-    {
-        return Ok(true);
-    }
-    let sql = format!(
-        "SELECT count(*) <= {LARGEST_UNINDEXED} AND count(k) = count(DISTINCT k) FROM (SELECT {} \
-         AS k FROM {} LIMIT {LARGEST_UNINDEXED} + 1)",
-        quoted(column),
-        quoted(table)
-    );
-    Ok(session.inspect(&sql, [], |row| row.get(0))?[0])
-}
 
-fn label_of(session: &Session, table: &str, key: &str) -> Result<Option<String>, Fault> {
-    if let Some(label) = settings_of(session, table).and_then(|settings| settings.label.as_ref()) {
-        return Ok(Some(format!("({label})")));
+    fn is_unique(&self, session: &Session) -> Result<bool, Fault> {
+        let Self { table, key, columns } = self;
+        let is_it = |name: &str| name.eq_ignore_ascii_case(key);
+        if !columns.iter().any(|known| is_it(&known.name)) {
+            return Ok(false);
+        }
+        let primary = Vec::from_iter(columns.iter().filter(|column| column.primary_key));
+        let is_its_index = |index: &schema::Index| {
+            index.unique
+                && !index.partial
+                && matches!(&index.columns[..], [Some(only)] if is_it(only))
+        };
+        if matches!(primary[..], [only] if is_it(&only.name))
+            || schema::indexes(session, table)?.iter().any(is_its_index)
+        {
+            return Ok(true);
+        }
+        let sql = format!(
+            "SELECT count(*) <= {LARGEST_UNINDEXED} AND count(k) = count(DISTINCT k)
+             FROM (SELECT {} AS k FROM {} LIMIT {LARGEST_UNINDEXED} + 1)",
+            quoted(key),
+            quoted(table)
+        );
+        Ok(session.inspect(&sql, [], |row| row.get(0))?[0])
     }
-    let mut texts = schema::columns(session, table)?;
-    texts.retain(|column| {
-        !column.name.eq_ignore_ascii_case(key) && column.may_be_text() && !column.is_date()
-    });
-    let find = |name: &str| {
-        texts.iter().find(|column| folded(&column.name) == name).map(|column| quoted(&column.name))
-    };
-    let thing = folded(stem(key).unwrap_or(table));
-    let one = thing.trim_end_matches('s');
-    let usual = [&thing, one, "name", &format!("{one}name"), "title", "label", "username"]
-        .into_iter()
-        .find_map(find);
-    let person = || {
-        Some(format!("nullif(concat_ws(' ', {}, {}), '')", find("firstname")?, find("lastname")?))
-    };
-    // In a wider table, the only text is as likely a status or a note.
-    let is_lookup = schema::all_columns(session, table)?.len() == 2;
-    Ok(person().or(usual).or(texts.first().filter(|_| is_lookup).map(|only| quoted(&only.name))))
+
+    fn label(&self, session: &Session) -> Option<String> {
+        let Self { table, key, columns } = self;
+        if let Some(label) =
+            settings_of(session, table).and_then(|settings| settings.label.as_ref())
+        {
+            return Some(format!("({label})"));
+        }
+        let mut texts =
+            Vec::from_iter(columns.iter().filter(|column| session.shows(table, &column.name)));
+        texts.retain(|column| {
+            !column.name.eq_ignore_ascii_case(key) && column.may_be_text() && !column.is_date()
+        });
+        let find = |name: &str| {
+            texts
+                .iter()
+                .find(|column| folded(&column.name) == name)
+                .map(|column| quoted(&column.name))
+        };
+        let thing = folded(stem(key).unwrap_or(table));
+        let one = thing.trim_end_matches('s');
+        let usual = [&thing, one, "name", &format!("{one}name"), "title", "label", "username"]
+            .into_iter()
+            .find_map(find);
+        let person = || {
+            Some(format!(
+                "nullif(concat_ws(' ', {}, {}), '')",
+                find("firstname")?,
+                find("lastname")?
+            ))
+        };
+        // In a wider table, the only text is as likely a status or a note.
+        let is_lookup = columns.len() == 2;
+        person().or(usual).or(texts.first().filter(|_| is_lookup).map(|only| quoted(&only.name)))
+    }
 }

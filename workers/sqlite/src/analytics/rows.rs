@@ -40,24 +40,17 @@ pub fn query(view: &View<'_>, asked: &Query, bounds: Bounds) -> Result<String, F
         selection(fields)
     );
 
-    // Both statements must see the same rows.
-    let (page, total) = view.session.in_snapshot(|| {
-        let page = Page::of(
-            &mut view.prepare(&sql, &filter.params)?,
-            bounds,
-            view.session.rules.row_format,
-        )?
-        .or_too_large(bounds)?;
-        let total = match page.count {
-            count if count < limit && page.cut_by.is_none() && (count > 0 || offset == 0) => {
-                count as u64 + u64::from(offset)
-            }
-            _ => view.objects(&format!("SELECT count(*) AS n {matched}"), &filter.params)?[0]["n"]
-                .as_u64()
-                .unwrap_or_default(),
-        };
-        Ok((page, total))
-    })?;
+    let page =
+        Page::of(&mut view.prepare(&sql, &filter.params)?, bounds, view.session.rules.row_format)?
+            .or_too_large(bounds)?;
+    let total = match page.count {
+        count if count < limit && page.cut_by.is_none() && (count > 0 || offset == 0) => {
+            count as u64 + u64::from(offset)
+        }
+        _ => view.objects(&format!("SELECT count(*) AS n {matched}"), &filter.params)?[0]["n"]
+            .as_u64()
+            .unwrap_or_default(),
+    };
     let next_offset = u64::from(offset) + page.count as u64;
     let mut head =
         object! { "truncated": next_offset < total, "count": page.count, "total": total };

@@ -88,7 +88,7 @@ fn schema(session: &Session) -> Result<Schema, Fault> {
     Ok(objects.into_iter().collect())
 }
 
-fn count(session: &Session, table: &str) -> Result<i64, Fault> {
+pub fn count(session: &Session, table: &str) -> Result<i64, Fault> {
     let sql = format!("SELECT count(*) FROM {}", quoted(table));
     Ok(session.inspect(&sql, [], |row| row.get(0))?.pop().unwrap_or(0))
 }

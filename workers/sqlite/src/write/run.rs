@@ -93,6 +93,9 @@ impl<'a> Run<'a> {
             (!write.kind.is_ddl() && object_type != "virtual").then_some(i32::from(is_view));
         let (changed_before, bounds) =
             (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
+        let rows_before = (object_type == "virtual" && write.says_replace)
+            .then(|| ddl::count(session, &write.object))
+            .transpose()?;
         let mut has_deleted = false;
         let note = &mut |change: preupdate::RowChange<'_>| {
             has_deleted |=
@@ -118,20 +121,37 @@ impl<'a> Run<'a> {
         };
         self.rows_affected += rows;
         if object_type == "virtual" {
-            // The hook sees only the tables in which it keeps its data.
-            let tally = self.changes.tables.entry(write.object.clone()).or_default();
-            match write.kind {
-                Kind::Insert => tally.inserted += rows,
-                Kind::Update => {
-                    (tally.updated, tally.hit) = (tally.updated + rows, tally.hit + rows)
-                }
-                _ => (tally.deleted, tally.hit) = (tally.deleted + rows, tally.hit + rows),
-            }
+            self.tally_virtual(&write, rows, rows_before)?;
         }
         if write.statement.column_count() > 0 {
             self.keep_returned(&page)?;
         }
         self.check_whole_tables()
+    }
+
+    /// The hook sees only the tables in which a virtual one keeps its data. `rows_before` is known
+    /// if the statement may replace some.
+    fn tally_virtual(
+        &mut self,
+        write: &Write<'_>,
+        rows: u64,
+        rows_before: Option<i64>,
+    ) -> Result<(), Fault> {
+        let (inserted, updated, mut deleted) = match write.kind {
+            Kind::Insert => (rows, 0, 0),
+            Kind::Update => (0, rows, 0),
+            _ => (0, 0, rows),
+        };
+        if let Some(before) = rows_before {
+            deleted =
+                inserted.saturating_add_signed(before - ddl::count(self.session, &write.object)?);
+        }
+        let tally = self.changes.tables.entry(write.object.clone()).or_default();
+        tally.inserted += inserted;
+        tally.updated += updated;
+        tally.deleted += deleted;
+        tally.hit += updated + deleted;
+        Ok(())
     }
 
     fn keep_returned(&mut self, page: &Page) -> Result<(), Fault> {

@@ -19,6 +19,7 @@ pub struct Write<'a> {
     pub danger: Option<String>,
     /// Whether it throws data away without visiting the rows.
     pub discards_data: bool,
+    pub says_replace: bool,
 }
 
 impl<'a> Write<'a> {
@@ -42,7 +43,9 @@ impl<'a> Write<'a> {
         };
         let lists = &session.rules.statements;
         lists.check(kind)?;
-        if tokens.has_outermost(&["REPLACE", "INTO"]) || tokens.has_outermost(&["OR", "REPLACE"]) {
+        let says_replace =
+            tokens.has_outermost(&["REPLACE", "INTO"]) || tokens.has_outermost(&["OR", "REPLACE"]);
+        if says_replace {
             lists.check(Kind::Delete)?;
         }
         if tokens.has_outermost(&["DO", "UPDATE"]) {
@@ -62,7 +65,7 @@ impl<'a> Write<'a> {
             _ => None,
         };
         let discards_data = kind.is_ddl() && tokens.has_outermost(&["DROP"]);
-        Ok(Self { statement, kind, object, danger, discards_data })
+        Ok(Self { statement, kind, object, danger, discards_data, says_replace })
     }
 }
 
