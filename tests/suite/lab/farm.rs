@@ -174,7 +174,7 @@ fn each_failure_ends_in_a_true_status_and_a_usable_board() {
         "get_uboot_config_uri",
         &board(json!({"board_server_ip": "10.0.2.2", "kernel_uri": kernel})),
     );
-    expect(&mut agent, &job, "failed", "untouched", "`saveenv` failed");
+    expect(&mut agent, &job, "failed", "partly_written", "`saveenv` failed");
     agent.call("unlock", board(json!({})));
 }
 
