@@ -22,6 +22,7 @@ pub struct Document {
 struct File {
     path: PathBuf,
     text: String,
+    tree: Object,
 }
 
 impl Document {
@@ -55,7 +56,7 @@ impl Document {
                 }
                 _ => unreadable(&path, cause),
             })?;
-            document.add(File { path, text })?;
+            document.add(File { path, text, tree: Object::new() })?;
         }
         Ok(document)
     }
@@ -94,18 +95,17 @@ impl Document {
         !self.files.is_empty()
     }
 
-    fn add(&mut self, file: File) -> Result<(), ConfigError> {
+    fn add(&mut self, mut file: File) -> Result<(), ConfigError> {
         // Not toml's own display, which quotes the line, and so perhaps a secret.
-        let tree = toml::from_str(&file.text).map_err(|fault| {
+        file.tree = toml::from_str(&file.text).map_err(|fault| {
             let place = file.place(fault.span().map_or(0, |span| span.start));
             ConfigError(format!("{place}: not valid TOML: {}", fault.message()))
         })?;
-        if let Err(key) = merge(&mut self.tree, tree) {
-            let (_, offset) = file.find(&key);
-            let earlier = self.origin(&key).map(|(file, offset)| file.place(offset));
+        if let Err(key) = merge(&mut self.tree, file.tree.clone()) {
+            let earlier = self.origin(&key).map(|file| file.place_of(&key));
             return Err(ConfigError(format!(
                 "{}: {} is already set at {}. Remove one of the two.",
-                file.place(offset),
+                file.place_of(&key),
                 key.join("."),
                 earlier.unwrap_or_default()
             )));
@@ -114,19 +114,14 @@ impl Document {
         Ok(())
     }
 
-    /// The file that has most of `key`, and where.
-    fn origin(&self, key: &[impl AsRef<str>]) -> Option<(&File, usize)> {
-        let found = self.files.iter().rev().map(|file| (file, file.find(key)));
-        found.max_by_key(|(_, (depth, _))| *depth).map(|(file, (_, offset))| (file, offset))
+    /// The first of the files that have most of `key`.
+    fn origin(&self, key: &[impl AsRef<str>]) -> Option<&File> {
+        self.files.iter().rev().max_by_key(|file| file.parts_of(key))
     }
 
     /// The folder against which a relative path at `key` is resolved.
     pub fn folder_of(&self, key: &[&str]) -> PathBuf {
-        let file = match &self.files[..] {
-            [only] => Some(only),
-            _ => self.origin(key).map(|(file, _)| file),
-        };
-        match file.and_then(|file| file.path.parent()) {
+        match self.origin(key).and_then(|file| file.path.parent()) {
             Some(folder) => folder.to_owned(),
             None => std::env::current_dir().unwrap_or_default(),
         }
@@ -134,7 +129,7 @@ impl Document {
 
     /// Adds the file, the line and the nearest valid name, which may be one of `also_valid`.
     pub fn explain(&self, fault: Rejection, also_valid: &[&str]) -> ConfigError {
-        let place = self.origin(&fault.key).map(|(file, offset)| file.place(offset) + ": ");
+        let place = self.origin(&fault.key).map(|file| file.place_of(&fault.key) + ": ");
         // Serde lists the wrong name and then the right ones, each in backquotes.
         let mut names = fault.message.split('`').skip(1).step_by(2);
         let problem = match (fault.message.split(" `").next(), names.next()) {
@@ -156,19 +151,29 @@ impl Document {
 }
 
 impl File {
-    /// How many parts of `key` the file has, and the offset of the last of them.
-    fn find(&self, key: &[impl AsRef<str>]) -> (usize, usize) {
+    /// How many parts of `key` the file has.
+    fn parts_of(&self, key: &[impl AsRef<str>]) -> usize {
+        let mut table = Some(&self.tree);
+        let found = key.iter().map_while(|part| {
+            table = table?.get(part.as_ref())?.as_object();
+            Some(())
+        });
+        found.count()
+    }
+
+    /// That of the last part of `key` that the file has. It parses the file again, for the spans.
+    fn place_of(&self, key: &[impl AsRef<str>]) -> String {
         let (root, _) = DeTable::parse_recoverable(&self.text);
-        let (mut table, mut found) = (Some(root.get_ref()), (0, 0));
+        let (mut table, mut offset) = (Some(root.get_ref()), 0);
         for part in key {
             let Some((name, value)) = table.and_then(|table| table.get_key_value(part.as_ref()))
             else {
                 break;
             };
-            found = (found.0 + 1, name.span().start);
+            offset = name.span().start;
             table = value.get_ref().as_table();
         }
-        found
+        self.place(offset)
     }
 
     fn place(&self, offset: usize) -> String {

@@ -51,9 +51,15 @@ impl Entry {
     /// The arguments in `uri`, if it is this resource's. Each `{name}` is a whole segment.
     pub fn arguments_in(&self, uri: &str) -> Option<Object> {
         if self.is_relayed() {
-            let mut arguments = object! { "uri": uri };
-            arguments.retain(|name, _| !self.fixed.contains_key(name));
-            return (fits(self.uri()?, uri) && !uri.starts_with("bulkhead:")).then_some(arguments);
+            let matches = fits(self.uri()?, uri) && !uri.starts_with("bulkhead:");
+            let is_fixed = self.fixed.contains_key("uri");
+            return matches.then(|| {
+                if is_fixed {
+                    Object::new()
+                } else {
+                    object! { "uri": uri }
+                }
+            });
         }
         let (mut given, mut arguments) = (uri.split('/'), Object::new());
         for expected in self.uri()?.split('/') {

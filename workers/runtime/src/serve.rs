@@ -85,7 +85,7 @@ struct Server<W> {
 impl<W: Worker> Server<W> {
     /// Returns the answer, if there is one at once.
     fn begin(&mut self, id: u64, request: Request) -> Option<Outcome> {
-        let (worker, cap) = (self.worker.clone(), self.max_result_bytes);
+        let worker = self.worker.clone();
         if let Err(refusal) = self.admit(&request) {
             return Some(Err(refusal));
         }
@@ -104,17 +104,17 @@ impl<W: Worker> Server<W> {
                 None
             }
             Request::Probe { timeout_ms } => self.spawn(id, timeout_ms, |stop| async move {
-                within_cap(worker.probe(stop).await.map(|()| String::new()), cap)
+                worker.probe(stop).await.map(|()| String::new())
             }),
-            Request::Call(call) => self.spawn(id, call.timeout_ms, |stop| async move {
-                within_cap(worker.call(call, stop).await, cap)
-            }),
+            Request::Call(call) => {
+                self.spawn(id, call.timeout_ms, |stop| async move { worker.call(call, stop).await })
+            }
             Request::Preview(call) => self.spawn(id, call.timeout_ms, |stop| async move {
-                let as_text = |preview| serde_json::to_string(&preview).map_err(Error::internal);
-                within_cap(worker.preview(call, stop).await.and_then(as_text), cap)
+                serde_json::to_string(&worker.preview(call, stop).await?).map_err(Error::internal)
             }),
             Request::Commit(mut commit) => {
                 commit.max_risk = commit.max_risk.min(self.max_risk);
+                let cap = self.max_result_bytes;
                 self.spawn(id, commit.call.timeout_ms, |stop| async move {
                     commit_within_cap(worker.commit(commit, stop).await, cap)
                 })
@@ -165,6 +165,6 @@ impl<W: Worker> Server<W> {
     fn finish(&mut self, ended: Result<(Id, Outcome), JoinError>) -> Option<(u64, Outcome)> {
         let (task, outcome) =
             ended.unwrap_or_else(|panic| (panic.id(), Err(Error::internal("the call panicked"))));
-        self.running.remove(&task).map(|(id, _)| (id, outcome))
+        self.running.remove(&task).map(|(id, _)| (id, within_cap(outcome, self.max_result_bytes)))
     }
 }

@@ -179,11 +179,10 @@ impl Target {
         {
             return Some(format!("({label})"));
         }
-        let mut texts =
-            Vec::from_iter(columns.iter().filter(|column| session.shows(table, &column.name)));
-        texts.retain(|column| {
-            !column.name.eq_ignore_ascii_case(key) && column.may_be_text() && !column.is_date()
-        });
+        let texts = Vec::from_iter(columns.iter().filter(|column| {
+            let is_text = column.may_be_text() && !column.is_date();
+            is_text && !column.name.eq_ignore_ascii_case(key) && session.shows(table, &column.name)
+        }));
         let find = |name: &str| {
             texts
                 .iter()

@@ -52,7 +52,9 @@ impl<'a> Write<'a> {
             lists.check(Kind::Update)?;
         }
         let is_trigger = tokens.has_outermost(&["CREATE", "TRIGGER"]);
-        kinds_in_body(&tokens).filter(|_| is_trigger).try_for_each(|kind| lists.check(kind))?;
+        if is_trigger {
+            kinds_in_body(&tokens).try_for_each(|kind| lists.check(kind))?;
+        }
         if let Some(hidden) = session.hidden() {
             check_hidden(&hidden, kind, &object, sql, &tokens)?;
         }
