@@ -11,7 +11,7 @@ WORKERS = sqlite faircom rest docs plugin
 PACKAGES = $(CURDIR)/target/packages
 
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
-	test-kernel soak fuzz farm lint bench bench-farm
+	test-kernel faults soak fuzz farm lint bench bench-farm
 
 # The same executables go into both packages, whichever flags their tools set.
 build:
@@ -87,6 +87,9 @@ test-kernel:
 	tests/outside/install packages kernel
 	$(MAKE) deb
 	tests/packages/kernel
+
+# As root. Every trial under faults, at full length.
+faults: test test-root soak fuzz
 
 soak:
 	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite -- \
