@@ -1,5 +1,6 @@
 //! What passes between the supervisor and the front.
 
+use bulkhead_ipc::WorkerRole;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{HttpSettings, Limits, SourceSettings};
@@ -15,7 +16,7 @@ pub enum ToFront {
     /// Answered with `Ready` or `Refused` once the sources have described themselves.
     Configure(Box<Settings>),
     /// A worker has started, and the socket to it comes with this. `start` counts from 1.
-    Link { id: SourceId, settings: SourceSettings, start: u64 },
+    Link { id: SourceId, settings: SourceSettings, role: WorkerRole, start: u64 },
     /// A worker that is a service of its own cannot be reached.
     Down { id: SourceId, settings: SourceSettings, why: String },
     /// The audit log to append to comes with this, then the files to read its end from.
@@ -34,6 +35,7 @@ pub enum FromFront {
     /// This worker is hung or has broken the protocol.
     Restart {
         id: SourceId,
+        role: WorkerRole,
         start: u64,
     },
 }

@@ -7,6 +7,7 @@
 //! Many requests are in flight on one link, and replies come in any order.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -14,7 +15,7 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::{Error, Reply, Request};
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// No frame is longer, whatever the configuration says.
 pub const MAX_BODY_BYTES: usize = 128 << 20;
 
@@ -25,6 +26,7 @@ const REQUEST: u8 = 0;
 const RESULT: u8 = 1;
 const ERROR: u8 = 2;
 const PROGRESS: u8 = 3;
+const LEAVING: u8 = 4;
 
 /// What can be the body of a frame.
 pub trait Body: Sized {
@@ -47,6 +49,17 @@ impl Body for Request {
     }
 }
 
+/// The front keeps a request until it is answered, in case it has to go to another worker.
+impl<B: Body> Body for Arc<B> {
+    fn encode(&self, out: &mut Vec<u8>) -> io::Result<u8> {
+        B::encode(self, out)
+    }
+
+    fn decode(kind: u8, body: &[u8]) -> io::Result<Self> {
+        B::decode(kind, body).map(Self::new)
+    }
+}
+
 impl Body for Reply {
     fn encode(&self, out: &mut Vec<u8>) -> io::Result<u8> {
         match self {
@@ -62,6 +75,7 @@ impl Body for Reply {
                 serde_json::to_writer(out, progress)?;
                 Ok(PROGRESS)
             }
+            Self::Leaving => Ok(LEAVING),
         }
     }
 
@@ -69,6 +83,7 @@ impl Body for Reply {
         match kind {
             RESULT => Ok(Self::Result(str::from_utf8(body).map_err(malformed)?.to_owned())),
             PROGRESS => Ok(Self::Progress(serde_json::from_slice(body)?)),
+            LEAVING => Ok(Self::Leaving),
             ERROR => Ok(Self::Error(Error::from_untrusted(body)?)),
             _ => Err(malformed(format!("a frame of kind {kind} is not a reply"))),
         }
@@ -79,8 +94,8 @@ fn malformed(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
-/// Appends one frame to `out`.
-pub fn encode(id: u64, body: &impl Body, out: &mut Vec<u8>) -> io::Result<()> {
+/// Appends one frame to `out`, and returns its kind.
+pub fn encode(id: u64, body: &impl Body, out: &mut Vec<u8>) -> io::Result<u8> {
     let start = out.len();
     out.extend_from_slice(&[0; HEADER_BYTES]);
     let kind = body.encode(out)?;
@@ -89,7 +104,7 @@ pub fn encode(id: u64, body: &impl Body, out: &mut Vec<u8>) -> io::Result<()> {
     header[..4].copy_from_slice(&length.to_be_bytes());
     header[4..6].copy_from_slice(&[VERSION, kind]);
     header[6..].copy_from_slice(&id.to_be_bytes());
-    Ok(())
+    Ok(kind)
 }
 
 /// Takes one frame from the start of `input`, if it is all there. The length is judged before the
@@ -145,18 +160,20 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     }
 }
 
-/// Writes frames until every sender is gone. Frames that are ready together share one write.
+/// Writes frames until every sender is gone, or the last that a link can carry has been written.
+/// Frames that are ready together share one write.
 pub async fn write_all<B: Body>(
     mut frames: Receiver<(u64, B)>,
     mut sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut out = Vec::new();
-    while let Some((id, body)) = frames.recv().await {
-        encode(id, &body, &mut out)?;
-        while out.len() < BUFFER_BYTES
+    let (mut out, mut has_ended) = (Vec::new(), false);
+    while !has_ended && let Some((id, body)) = frames.recv().await {
+        has_ended = encode(id, &body, &mut out)? == LEAVING;
+        while !has_ended
+            && out.len() < BUFFER_BYTES
             && let Ok((id, body)) = frames.try_recv()
         {
-            encode(id, &body, &mut out)?;
+            has_ended = encode(id, &body, &mut out)? == LEAVING;
         }
         sink.write_all(&out).await?;
         out.clear();
@@ -184,7 +201,7 @@ mod tests {
                 })
                 .collect();
             let mut wire = Vec::new();
-            sent.iter().for_each(|(id, reply)| encode(*id, reply, &mut wire).unwrap());
+            sent.iter().for_each(|(id, reply)| _ = encode(*id, reply, &mut wire).unwrap());
 
             let (mut input, mut received) = (BytesMut::new(), Vec::new());
             for piece in wire.chunks(random.usize(1..50)) {
@@ -205,6 +222,8 @@ mod tests {
         };
         assert!(refusal(&wire[..HEADER_BYTES], 99).contains("over the cap"));
         wire[4] = VERSION + 1;
-        assert!(refusal(&wire[..HEADER_BYTES], 100).contains("link version 2"));
+        assert!(
+            refusal(&wire[..HEADER_BYTES], 100).contains(&format!("link version {}", VERSION + 1))
+        );
     }
 }

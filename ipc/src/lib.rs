@@ -20,12 +20,15 @@ mod tool;
 
 pub use channel::Channel;
 pub use error::{Code, Error};
-pub use message::{Call, Commit, Confinement, Description, Preview, Progress, Reply, Request};
+pub use message::{
+    Call, Commit, Confinement, Description, DryRun, Preview, Progress, Reply, Request,
+};
 pub use room::{clipped, commit_within_cap, spend, within_cap};
 pub use scrub::Secrets;
 pub use secret::{MASK, Secret, is_secret_name, mask_secrets, secrets_in};
 pub use setup::{
-    Bounds, FileReply, FileRequest, FileRole, Keyword, Rejection, Setup, Sidecar, Verdict,
+    Bounds, FileRefusal, FileReply, FileRequest, FileRole, Keyword, LEAVING_STATUS, Rejection,
+    Setup, Sidecar, Verdict, WorkerRole,
 };
 pub use tool::{Argument, Form, Group, Risk, Tool};
 

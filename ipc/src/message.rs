@@ -1,6 +1,9 @@
 //! The complete list of what the front can ask of a worker, and of what a worker can answer.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::json::{items, text};
 use crate::{Error, Object, Risk, Tool};
@@ -15,7 +18,7 @@ pub enum Request {
     /// Runs a tool that only reads.
     Call(Call),
     /// Answered with a [`Preview`] of a write. Must change nothing.
-    Preview(Call),
+    Preview(DryRun),
     /// Makes a change. An error means that nothing was changed, unless it is `outcome_unknown` or
     /// its details have `mutation_applied`. The result is empty if it would be over the cap.
     Commit(Commit),
@@ -23,6 +26,29 @@ pub enum Request {
     Cancel,
     /// Answered at once with an empty result, however busy the worker is.
     Ping,
+    /// Lowers, for good, the highest risk that this link may ask for. It has no answer. The
+    /// supervisor sends it to a root service before the front gets the link.
+    Limit(Risk),
+}
+
+/// Room in a preview, beyond the cap on results, for what its caller is not shown.
+const FINGERPRINT_BYTES: usize = 16 << 10;
+
+impl Request {
+    pub fn reply_cap(&self, max_result_bytes: usize) -> usize {
+        max_result_bytes + if matches!(self, Self::Preview(_)) { FINGERPRINT_BYTES } else { 0 }
+    }
+
+    /// For a request that is sent again, when part of its time has gone.
+    pub fn shorten_timeout(&mut self, left: Duration) {
+        if let Self::Probe { timeout_ms }
+        | Self::Call(Call { timeout_ms, .. })
+        | Self::Preview(DryRun { call: Call { timeout_ms, .. }, .. })
+        | Self::Commit(Commit { call: Call { timeout_ms, .. }, .. }) = self
+        {
+            *timeout_ms = left.as_millis() as u64;
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +91,14 @@ impl Call {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DryRun {
+    pub call: Call,
+    /// The fingerprint of a plan for the same call, which waits for approval or has it. The worker
+    /// gives the same one if the write would still do the same.
+    pub earlier: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
     pub call: Call,
     /// The worker refuses a call that it finds to be above this.
@@ -100,6 +134,9 @@ pub enum Reply {
     Error(Error),
     /// Any number of these may come before the result or the error.
     Progress(Progress),
+    /// The worker exits, to end a thread that will not stop. The requests that it has not answered
+    /// have changed nothing, and go to its successor. The frame's id means nothing.
+    Leaving,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

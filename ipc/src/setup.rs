@@ -1,8 +1,10 @@
 //! What passes between the supervisor and a worker.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::{Object, Risk};
@@ -21,8 +23,22 @@ pub struct Setup {
     pub bounds: Bounds,
     /// The highest risk that the configuration allows for this source.
     pub max_risk: Risk,
+    pub role: WorkerRole,
     pub allow_no_landlock: bool,
 }
+
+/// A source whose file may be written has two workers, so that no read can end a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WorkerRole {
+    /// The source's only worker.
+    Sole,
+    /// Takes all but commits, and holds no descriptor that can write.
+    Reader,
+    Committer,
+}
+
+/// The exit status of a worker that has sent [`Reply::Leaving`](crate::Reply::Leaving).
+pub const LEAVING_STATUS: u8 = 75;
 
 impl Setup {
     /// The folder against which a relative path at `key` is resolved.
@@ -93,13 +109,15 @@ impl<'de, T: serde::de::DeserializeOwned> Deserialize<'de> for Keyword<T> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FileRequest {
     Read(FileRole),
-    /// Creates a missing sidecar. Refused unless the source has writes on, as is `Remove`.
+    /// Creates a missing sidecar. Only for a committer, as are `Remove` and `Folder`.
     Write(FileRole),
     Remove(Sidecar),
     /// The database's folder, which is of use only for `fsync`.
     Folder,
     /// An empty file with no name.
     Temporary,
+    /// Opens nothing, and fails as a commit's requests would.
+    CheckWrite,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,5 +147,29 @@ impl Sidecar {
     }
 }
 
-/// On success the file, if any, comes with the reply. A failure is an `errno`.
-pub type FileReply = Result<(), i32>;
+/// On success the file, if any, comes with the reply.
+pub type FileReply = Result<(), FileRefusal>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileRefusal {
+    Errno(i32),
+    /// The database's owner could not remove a sidecar of ours from its folder.
+    StickyFolder,
+    /// The owner could not open a sidecar of ours without an ACL, which the file system lacks.
+    NoAcls,
+}
+
+impl From<io::Error> for FileRefusal {
+    fn from(cause: io::Error) -> Self {
+        Self::Errno(cause.raw_os_error().unwrap_or(Errno::IO.raw_os_error()))
+    }
+}
+
+impl From<FileRefusal> for io::Error {
+    fn from(refusal: FileRefusal) -> Self {
+        match refusal {
+            FileRefusal::Errno(errno) => Self::from_raw_os_error(errno),
+            FileRefusal::StickyFolder | FileRefusal::NoAcls => Errno::PERM.into(),
+        }
+    }
+}

@@ -52,6 +52,11 @@ pub fn token_caller(role: &str) -> String {
     caller_with_token("tester", TOKEN, role)
 }
 
+/// Makes the test's own uid an operator and an approver on the socket.
+pub fn me_as_approver() -> String {
+    format!("[callers.me]\nuser = {}\nrole = 'operator'\napprover = true\n", nix::unistd::getuid())
+}
+
 pub fn caller_with_token(name: &str, token: &str, role: &str) -> String {
     use sha2::Digest;
     let digest = hex::encode(sha2::Sha256::digest(token));

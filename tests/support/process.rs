@@ -123,7 +123,7 @@ impl Process {
         [self].into_iter().chain(self.children().into_iter().flat_map(Self::family)).collect()
     }
 
-    /// The child whose last argument is `name`: `front`, or a source's name.
+    /// The child whose last argument is `name`: `front`, a source's name, or `committer`.
     pub fn child(self, name: &str) -> Self {
         let mut found = None;
         wait_until(&format!("{name} runs"), || {

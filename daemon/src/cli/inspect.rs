@@ -10,6 +10,7 @@ use super::client::Client;
 use super::target::{Origin, Target};
 use super::{Reported, print, render};
 use crate::config::{Config, Overrides};
+use crate::front::processes_in;
 
 #[derive(clap::Args)]
 pub struct Tools {
@@ -142,10 +143,8 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
                 "state": state,
             })
         });
-        let front = json!("(front)");
-        let workers = sources().map(|source| (&source["name"], &source["process"]));
-        let processes = [(&front, &status["front"])].into_iter().chain(workers);
-        let processes = processes.filter_map(|(name, process)| process_row(name, process));
+        let processes =
+            processes_in(&status).filter_map(|(name, process)| process_row(&name, process));
         print(render::readable(&json!({
             "version": status["version"],
             "sources": Value::from_iter(health),
@@ -170,7 +169,7 @@ fn show_status(mut client: Client, json: bool) -> Result<()> {
     if sources().all(|source| source["healthy"] == true) { Ok(()) } else { Err(Reported(1).into()) }
 }
 
-fn process_row(name: &Value, process: &Value) -> Option<Value> {
+fn process_row(name: &str, process: &Value) -> Option<Value> {
     let held = Confinement::deserialize(process).ok()?;
     let landlock =
         held.landlock_abi.map_or("NO LANDLOCK".to_owned(), |abi| format!("Landlock ABI {abi}"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk};
+use bulkhead_ipc::{Bounds, Keyword, Object, Rejection, Risk, WorkerRole};
 use serde::{Deserialize, Serialize};
 
 use super::{ConfigError, Document, is_plain_name, keyword, secrets, within};
@@ -160,6 +160,16 @@ impl Source {
             own_keys,
             secrets,
         })
+    }
+
+    pub fn worker_roles(&self) -> &'static [WorkerRole] {
+        let writes_a_file =
+            self.path.is_some() && self.socket.is_none() && self.settings.writes != Writes::Off;
+        if writes_a_file {
+            &[WorkerRole::Reader, WorkerRole::Committer]
+        } else {
+            &[WorkerRole::Sole]
+        }
     }
 
     /// Places a fault that was found in this source's table.

@@ -1,8 +1,9 @@
 //! The socket to one worker process: many requests in flight, and no trust in the replies.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Error, Progress, Reply, Request, frame};
@@ -21,7 +22,7 @@ const LEAST_GRACE: Duration = Duration::from_secs(1);
 const PING_ID: u64 = 0;
 
 pub struct Link {
-    outgoing: mpsc::Sender<(u64, Request)>,
+    outgoing: mpsc::Sender<(u64, Arc<Request>)>,
     pending: Mutex<Pending>,
 }
 
@@ -29,7 +30,8 @@ struct Pending {
     grace: Duration,
     last_id: u64,
     waiters: HashMap<u64, Waiter>,
-    is_closed: bool,
+    /// Why it takes no more requests.
+    closed: Option<Failure>,
 }
 
 struct Waiter {
@@ -55,6 +57,8 @@ pub enum Failure {
     Full,
     /// It was not sent.
     Closed,
+    /// The worker has left without acting on it, and its successor can have it.
+    Returned,
     /// The worker ended, and may have acted on it.
     Lost,
     /// The worker would not stop, and was killed.
@@ -65,7 +69,7 @@ impl Failure {
     pub fn to_error(self, source: &str) -> Error {
         let (code, what, hint) = match self {
             Self::Full => (Code::Busy, "has too many calls waiting", "Try again shortly."),
-            Self::Closed => (
+            Self::Closed | Self::Returned => (
                 Code::Unavailable,
                 "is not running",
                 "Try again. If it lasts, ask the administrator to read the log.",
@@ -84,11 +88,11 @@ impl Failure {
 }
 
 impl Link {
-    pub fn new() -> (Self, mpsc::Receiver<(u64, Request)>) {
+    pub fn new() -> (Self, mpsc::Receiver<(u64, Arc<Request>)>) {
         // Room for each request, its cancellation and a ping.
         let (outgoing, to_write) = mpsc::channel(2 * MAX_IN_FLIGHT + 1);
         let pending =
-            Pending { grace: LEAST_GRACE, last_id: 0, waiters: HashMap::new(), is_closed: false };
+            Pending { grace: LEAST_GRACE, last_id: 0, waiters: HashMap::new(), closed: None };
         (Self { outgoing, pending: Mutex::new(pending) }, to_write)
     }
 
@@ -99,15 +103,15 @@ impl Link {
     /// Dropping the future cancels the request.
     pub async fn ask(
         &self,
-        request: Request,
+        request: Arc<Request>,
         timeout: Duration,
         interest: Interest,
     ) -> Result<Outcome, Failure> {
         let (answer, mut answered) = oneshot::channel();
         let id = {
             let mut pending = self.pending.lock();
-            if pending.is_closed {
-                return Err(Failure::Closed);
+            if let Some(failure) = pending.closed {
+                return Err(failure);
             }
             let id = pending.last_id + 1;
             if pending.waiters.len() >= MAX_IN_FLIGHT
@@ -134,7 +138,7 @@ impl Link {
     pub async fn run(
         &self,
         mut socket: UnixStream,
-        to_write: mpsc::Receiver<(u64, Request)>,
+        to_write: mpsc::Receiver<(u64, Arc<Request>)>,
         max_reply_bytes: usize,
     ) -> Result<(), String> {
         let fd = socket.as_raw_fd();
@@ -142,12 +146,17 @@ impl Link {
             || recv(fd, &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) == Ok(1);
         let (input, output) = socket.split();
         let replies = frame::Reader::new(input, max_reply_bytes);
+        // A worker that has exited takes no more, but its last words are still to be read.
+        let writing = async {
+            let _ = frame::write_all(to_write, output).await;
+            std::future::pending().await
+        };
         let ending = tokio::select! {
-            _ = frame::write_all(to_write, output) => Ok(()),
+            ending = writing => ending,
             ending = self.read_replies(replies, has_unread) => ending,
         };
         let mut pending = self.pending.lock();
-        pending.is_closed = true;
+        pending.closed.get_or_insert(Failure::Closed);
         let now = Instant::now();
         for (_, Waiter { answer, due, .. }) in pending.waiters.drain() {
             let _ = answer.send(Err(if due <= now { Failure::Overdue } else { Failure::Lost }));
@@ -169,7 +178,7 @@ impl Link {
                 frame = replies.next() => {
                     silent_ticks = Some(0);
                     match frame {
-                        Ok(Some((PING_ID, _))) if awaits_pong => awaits_pong = false,
+                        Ok(Some((PING_ID, Reply::Result(_)))) if awaits_pong => awaits_pong = false,
                         Ok(Some((id, reply))) => self.deliver(id, reply)?,
                         Ok(None) => return Ok(()),
                         Err(cause) if cause.kind() == ErrorKind::ConnectionReset => return Ok(()),
@@ -184,7 +193,7 @@ impl Link {
                     }
                     silent_ticks = silent_ticks.map(|ticks| ticks + 1);
                     self.check_pulse(TICK * silent_ticks.unwrap_or(0))?;
-                    let ping = || self.outgoing.try_send((PING_ID, Request::Ping)).is_ok();
+                    let ping = || self.outgoing.try_send((PING_ID, Request::Ping.into())).is_ok();
                     awaits_pong = awaits_pong || ping();
                 }
             }
@@ -203,16 +212,28 @@ impl Link {
     }
 
     fn deliver(&self, id: u64, reply: Reply) -> Result<(), String> {
-        let mut pending = self.pending.lock();
-        let Entry::Occupied(waiter) = pending.waiters.entry(id) else {
-            return Err("answered a request that nobody made".to_owned());
-        };
+        let Pending { waiters, closed, .. } = &mut *self.pending.lock();
+        let unasked = "answered a request that nobody made";
         // The caller may have gone.
         match reply {
-            Reply::Result(text) => drop(waiter.remove().answer.send(Ok(Ok(text)))),
-            Reply::Error(error) => drop(waiter.remove().answer.send(Ok(Err(error)))),
+            Reply::Result(text) => {
+                drop(waiters.remove(&id).ok_or(unasked)?.answer.send(Ok(Ok(text))))
+            }
+            Reply::Error(error) => {
+                drop(waiters.remove(&id).ok_or(unasked)?.answer.send(Ok(Err(error))))
+            }
             Reply::Progress(progress) => {
-                drop(waiter.get().progress.as_ref().map(|latest| latest.send(progress)))
+                let latest = &waiters.get(&id).ok_or(unasked)?.progress;
+                drop(latest.as_ref().map(|latest| latest.send(progress)))
+            }
+            Reply::Leaving if closed.is_some() => {
+                return Err("said that it leaves, and stayed".into());
+            }
+            Reply::Leaving => {
+                *closed = Some(Failure::Returned);
+                waiters
+                    .drain()
+                    .for_each(|(_, waiter)| drop(waiter.answer.send(Err(Failure::Returned))));
             }
         }
         Ok(())
@@ -230,7 +251,7 @@ impl Drop for Canceller<'_> {
         let Pending { waiters, grace, .. } = &mut *self.link.pending.lock();
         if let Some(waiter) = waiters.get_mut(&self.id) {
             waiter.due = waiter.due.min(Instant::now() + *grace);
-            let _ = self.link.outgoing.try_send((self.id, Request::Cancel));
+            let _ = self.link.outgoing.try_send((self.id, Request::Cancel.into()));
         }
     }
 }

@@ -42,6 +42,7 @@ use tracing::warn;
 
 use self::catalogue::Catalogue;
 use self::source::Source;
+pub use self::status::processes_in;
 use crate::audit::{Audit, LogFiles};
 use crate::config::SourceSettings;
 use crate::control::{FromFront, Settings, SourceId, ToFront};
@@ -192,8 +193,13 @@ impl Front {
                 (ToFront::Configure(settings), _) => {
                     drop(tokio::spawn(self.clone().configure(*settings)))
                 }
-                (ToFront::Link { id, settings, start }, Some(socket)) => {
-                    tokio::spawn(self.source(id, settings).attach(self.clone(), socket, start));
+                (ToFront::Link { id, settings, role, start }, Some(socket)) => {
+                    tokio::spawn(self.source(id, settings).attach(
+                        self.clone(),
+                        socket,
+                        role,
+                        start,
+                    ));
                 }
                 (ToFront::Down { id, settings, why }, _) => {
                     self.source(id, settings).note_down(why)

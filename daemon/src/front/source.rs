@@ -2,9 +2,10 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use bulkhead_ipc::{Description, Error, Request, clipped, within_cap};
+use bulkhead_ipc::{Confinement, Description, Error, Request, WorkerRole, clipped, within_cap};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -31,18 +32,43 @@ pub struct Source {
     state: watch::Sender<State>,
     /// Fires when no configuration has it any more.
     pub retired: CancellationToken,
+    /// How many workers' links are being served.
+    attached: AtomicUsize,
     last_probe: tokio::sync::Mutex<Option<(Instant, Option<String>)>>,
 }
 
 #[derive(Default)]
 struct State {
-    link: Option<Arc<Link>>,
+    /// The source's only worker, or its reader.
+    main: Worker,
+    committer: Worker,
+    /// Whether commits go to a worker of their own.
+    has_committer: bool,
+    committers_confinement: Option<Confinement>,
     /// The latest, which outlives its worker so that the tools stay listed.
     description: Option<Arc<Description>>,
     /// One whose tools were unfit for the configuration of its time.
     refused: Option<Arc<Description>>,
-    start: u64,
     why_down: Option<String>,
+}
+
+#[derive(Default)]
+struct Worker {
+    link: Option<Arc<Link>>,
+    start: u64,
+}
+
+impl State {
+    fn worker(&mut self, role: WorkerRole) -> &mut Worker {
+        if role == WorkerRole::Committer { &mut self.committer } else { &mut self.main }
+    }
+
+    fn link_for(&self, request: &Request) -> Option<&Arc<Link>> {
+        match request {
+            Request::Commit(_) if self.has_committer => self.committer.link.as_ref(),
+            _ => self.main.link.as_ref(),
+        }
+    }
 }
 
 impl Source {
@@ -52,6 +78,7 @@ impl Source {
             settings,
             state: watch::Sender::default(),
             retired: CancellationToken::new(),
+            attached: AtomicUsize::new(0),
             last_probe: Default::default(),
         }
     }
@@ -69,31 +96,56 @@ impl Source {
     }
 
     pub fn restarts(&self) -> u64 {
-        self.state.borrow().start.saturating_sub(1)
+        let State { main, committer, .. } = &*self.state.borrow();
+        main.start.saturating_sub(1) + committer.start.saturating_sub(1)
+    }
+
+    pub fn committers_confinement(&self) -> Option<Confinement> {
+        self.state.borrow().committers_confinement.clone()
     }
 
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.settings.timeout_ms)
     }
 
-    /// Sends a request to the worker, waiting a moment for one if need be.
+    /// Sends a request to its worker, waiting a moment for one if need be, and to that one's
+    /// successor if it is returned.
     pub async fn ask(
         &self,
         request: Request,
         timeout: Duration,
         interest: Interest,
     ) -> Result<Outcome, Failure> {
-        let link = self.state.borrow().link.clone();
-        let link = match link {
+        let (deadline, mut request) = (Instant::now() + timeout, Arc::new(request));
+        let link = self.state.borrow().link_for(&request).cloned();
+        let mut link = match link {
             Some(link) => link,
-            None => {
-                let mut states = self.state.subscribe();
-                let linked = states.wait_for(|state| state.link.is_some());
-                let linked = tokio::time::timeout(RESTART_TIME, linked).await;
-                linked.ok().and_then(|state| state.ok()?.link.clone()).ok_or(Failure::Closed)?
-            }
+            None => self.next_link(&request, None, RESTART_TIME).await?,
         };
-        link.ask(request, timeout, interest).await
+        let mut left = timeout;
+        loop {
+            match link.ask(request.clone(), left, interest.clone()).await {
+                Err(Failure::Returned) => {}
+                reply => return reply,
+            }
+            let patience = deadline.saturating_duration_since(Instant::now());
+            link = self.next_link(&request, Some(&link), patience).await?;
+            left = deadline.saturating_duration_since(Instant::now());
+            Arc::make_mut(&mut request).shorten_timeout(left);
+        }
+    }
+
+    async fn next_link(
+        &self,
+        request: &Request,
+        last: Option<&Arc<Link>>,
+        patience: Duration,
+    ) -> Result<Arc<Link>, Failure> {
+        let is_new = |link: &Arc<Link>| last.is_none_or(|last| !Arc::ptr_eq(last, link));
+        let mut states = self.state.subscribe();
+        let linked = states.wait_for(|state| state.link_for(request).is_some_and(is_new));
+        let state = tokio::time::timeout(patience, linked).await.ok().and_then(Result::ok);
+        state.and_then(|state| state.link_for(request).cloned()).ok_or(Failure::Closed)
     }
 
     /// For a request that changes nothing, so that a lost one is simply a failed one.
@@ -103,9 +155,9 @@ impl Source {
         timeout: Duration,
         interest: Interest,
     ) -> Result<String, Error> {
+        let cap = request.reply_cap(self.settings.bounds.max_result_bytes);
         let reply = self.ask(request, timeout, interest).await;
-        let reply = reply.map_err(|failure| self.explain(failure))?;
-        within_cap(reply, self.settings.bounds.max_result_bytes)
+        within_cap(reply.map_err(|failure| self.explain(failure))?, cap)
     }
 
     pub fn explain(&self, failure: Failure) -> Error {
@@ -138,7 +190,13 @@ impl Source {
     }
 
     /// Serves through a new worker's socket until that worker ends.
-    pub async fn attach(self: Arc<Self>, front: Arc<Front>, socket: OwnedFd, start: u64) {
+    pub async fn attach(
+        self: Arc<Self>,
+        front: Arc<Front>,
+        socket: OwnedFd,
+        role: WorkerRole,
+        start: u64,
+    ) {
         let (link, to_write) = Link::new();
         let link = Arc::new(link);
         let cap = self.settings.bounds.max_result_bytes + MAX_DESCRIPTION_BYTES;
@@ -149,29 +207,35 @@ impl Source {
                 .await
         };
         let greeting = async {
-            self.greet(&front, &link, start).await?;
+            self.greet(&front, &link, role, start).await?;
             std::future::pending().await
         };
+        self.attached.fetch_add(1, Ordering::Relaxed);
         let ending = tokio::select! {
             biased;
-            ending = carrying => ending,
-            ending = greeting => ending,
-            // Closing the link lets the worker leave in good order.
-            () = self.last_call_has_ended() => return,
+            ending = carrying => Some(ending),
+            ending = greeting => Some(ending),
+            () = self.last_call_has_ended() => None,
         };
-        self.state.send_if_modified(|state| state.link.take_if(|_| state.start == start).is_some());
-        if self.description().is_none() {
+        self.attached.fetch_sub(1, Ordering::Relaxed);
+        self.state.send_if_modified(|state| {
+            state.worker(role).link.take_if(|known| Arc::ptr_eq(known, &link)).is_some()
+        });
+        // Closing the link lets the worker of a retired source leave in good order.
+        let Some(ending) = ending else { return };
+        if role != WorkerRole::Committer && self.description().is_none() {
             self.note_down("it ended before it had described itself".to_owned());
         }
         if let Err(fault) = ending {
             warn!(source = self.settings.name, "the worker {}", printable(&clipped(&fault, 500)));
         }
-        front.tell_supervisor(&FromFront::Restart { id: self.id, start });
+        front.tell_supervisor(&FromFront::Restart { id: self.id, role, start });
     }
 
     async fn last_call_has_ended(self: &Arc<Self>) {
         self.retired.cancelled().await;
-        while Arc::strong_count(self) > 1 {
+        // Each worker's task holds the source too.
+        while Arc::strong_count(self) > self.attached.load(Ordering::Relaxed) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
@@ -180,6 +244,7 @@ impl Source {
         self: &Arc<Self>,
         front: &Front,
         link: &Arc<Link>,
+        role: WorkerRole,
         start: u64,
     ) -> Result<(), String> {
         let mut known = description_in(ask_description(link).await)?;
@@ -187,8 +252,18 @@ impl Source {
         let may_change = description.may_change;
         link.allow_stalls(Duration::from_secs(description.longest_stall_seconds.into()));
         self.state.send_modify(|state| {
-            (state.link, state.start, state.why_down) = (Some(link.clone()), start, None);
+            *state.worker(role) = Worker { link: Some(link.clone()), start };
+            state.has_committer = role != WorkerRole::Sole;
+            match role {
+                WorkerRole::Sole | WorkerRole::Reader => state.why_down = None,
+                WorkerRole::Committer => {
+                    state.committers_confinement = Some(description.confinement.clone())
+                }
+            }
         });
+        if role == WorkerRole::Committer {
+            return Ok(());
+        }
         self.adopt(description, front);
 
         let source = self.clone();
@@ -245,7 +320,7 @@ impl Source {
 }
 
 async fn ask_description(link: &Link) -> Result<Outcome, Failure> {
-    link.ask(Request::Describe, DESCRIPTION_TIME, Interest::default()).await
+    link.ask(Request::Describe.into(), DESCRIPTION_TIME, Interest::default()).await
 }
 
 fn description_in(reply: Result<Outcome, Failure>) -> Result<String, String> {

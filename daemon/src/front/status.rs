@@ -1,5 +1,6 @@
 //! The state of each process and source, as far as a caller may see it.
 
+use bulkhead_ipc::json::{items, text};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -40,6 +41,7 @@ pub async fn report(
             "tools": tools,
             "restarts": source.restarts(),
             "process": description.map(|description| &description.confinement),
+            "committer": source.committers_confinement(),
         })
     });
     json!({
@@ -48,6 +50,17 @@ pub async fn report(
         "front": front.confinement,
         "sources": join_all(sources).await,
     })
+}
+
+/// Each process of a report, by a name for people.
+pub fn processes_in(report: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let workers = items(&report["sources"]).flat_map(|source| {
+        let name = text(&source["name"]);
+        let committer = Some(&source["committer"]).filter(|process| !process.is_null());
+        let committer = committer.map(|process| (format!("{name} (committer)"), process));
+        [(name.to_owned(), &source["process"])].into_iter().chain(committer)
+    });
+    [("(front)".to_owned(), &report["front"])].into_iter().chain(workers)
 }
 
 /// What one caller may do, and why not the rest.

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_ipc::{Channel, Rejection, Secrets, clipped, suggest};
+use bulkhead_ipc::{Channel, Rejection, Secrets, WorkerRole, clipped, suggest};
 use tracing::warn;
 
 use crate::config::{Source, is_plain_name};
@@ -69,11 +69,16 @@ pub fn command(program: &Path) -> io::Result<(Command, Channel)> {
 }
 
 /// The kernel kills the worker when the calling thread ends.
-pub fn start_worker(program: &Path, source: &Source) -> io::Result<(Child, Channel)> {
+pub fn start_worker(
+    program: &Path,
+    source: &Source,
+    role: WorkerRole,
+) -> io::Result<(Child, Channel)> {
     let (mut command, channel) = command(program)?;
+    // Only for `ps`.
+    command.arg(&source.settings.name).args((role == WorkerRole::Committer).then_some("committer"));
     // Its own group, so that Ctrl-C lets calls in flight finish.
-    let mut child =
-        command.arg(&source.settings.name).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let mut child = command.stderr(Stdio::piped()).process_group(0).spawn()?;
     if let Some(stderr) = child.stderr.take() {
         let source = source.clone();
         std::thread::spawn(move || log_lines(stderr, &source));

@@ -1,18 +1,19 @@
-//! One thread per source, which starts its worker, opens its files and starts it again.
+//! One thread per worker, which starts it, opens its files and starts it again.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use bulkhead_ipc::{Channel, Rejection, Setup, Verdict};
+use bulkhead_ipc::{
+    Channel, LEAVING_STATUS, Rejection, Request, Risk, Setup, Verdict, WorkerRole, frame,
+};
 use bulkhead_sandbox::Peer;
 use parking_lot::{Condvar, Mutex};
 use tracing::warn;
@@ -30,10 +31,12 @@ const PARTING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Keeper {
     pub id: SourceId,
+    pub role: WorkerRole,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
 
+#[derive(Clone)]
 pub enum Place {
     Program(PathBuf),
     /// The socket of a root service.
@@ -78,13 +81,13 @@ impl FirstVerdict {
 
 impl Keeper {
     pub fn start(
+        id: SourceId,
         source: &Source,
+        role: WorkerRole,
         place: Place,
         config: &Config,
         front: &Arc<FrontProcess>,
     ) -> (Self, FirstVerdict) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let shared = Arc::new(Shared {
             source: source.clone(),
             state: Mutex::default(),
@@ -97,6 +100,7 @@ impl Keeper {
             path: source.path.clone(),
             bounds: source.settings.bounds,
             max_risk: source.settings.max_risk(),
+            role,
             allow_no_landlock: config.allow_no_landlock,
         };
         let (first_verdict, verdict) = mpsc::channel();
@@ -110,7 +114,7 @@ impl Keeper {
         };
         let thread = Some(std::thread::spawn(move || duty.keep_running()));
         (
-            Self { id, shared, thread },
+            Self { id, role, shared, thread },
             FirstVerdict { source: source.settings.name.clone(), verdict },
         )
     }
@@ -204,11 +208,17 @@ impl Duty {
             if state.is_retired {
                 return;
             }
-            let pause = backoff.next_pause();
             let source = self.shared.source.settings.name.as_str();
+            // Any caller can bring this about, so it earns no longer pause.
+            if ending.as_ref().is_ok_and(|status| status.code() == Some(LEAVING_STATUS.into())) {
+                warn!(source, "replacing the worker, to end a statement that would not stop");
+                backoff = Backoff::new();
+            }
+            let pause = backoff.next_pause();
             match ending {
                 // It left because the front did, which is reported elsewhere or is no fault.
                 Ok(status) if status.success() => {}
+                Ok(status) if status.code() == Some(LEAVING_STATUS.into()) => {}
                 Ok(status) => {
                     warn!(source, "the worker ended with {status}; restarting in {pause:?}")
                 }
@@ -224,12 +234,13 @@ impl Duty {
     }
 
     fn run_worker(&mut self, program: &Path, start: u64) -> io::Result<ExitStatus> {
-        let (child, channel) = children::start_worker(program, &self.shared.source)?;
+        let (child, channel) =
+            children::start_worker(program, &self.shared.source, self.setup.role)?;
         let (channel, is_wanted) = self.note_running(channel, start);
 
         // If talk fails, how the worker ended says more than the error does.
         if is_wanted && self.introduce(&channel, start).unwrap_or(false) {
-            Broker::new(&self.shared.source).serve(&channel);
+            Broker::new(self.shared.source.path.as_deref(), self.setup.role).serve(&channel);
         }
         children::end(child)
     }
@@ -246,11 +257,7 @@ impl Duty {
         let verdict = Verdict::Confined { inputs: Vec::new() };
         let _ = self.first_verdict.take().map(|first| first.send(Ok(verdict)));
         let (id, settings) = (self.id, self.shared.source.settings.clone());
-        let link = UnixStream::connect(socket).and_then(|link| match Peer::of(&link)?.uid {
-            0 => Ok(link),
-            uid => Err(io::Error::other(format!("it is served by uid {uid}, not by root"))),
-        });
-        let link = link.map_err(|cause| {
+        let link = connect_to_service(socket, settings.max_risk()).map_err(|cause| {
             let why = format!("cannot use {}: {cause}. Is its service started?", socket.display());
             self.front
                 .send(&ToFront::Down { id, settings: settings.clone(), why: why.clone() }, &[]);
@@ -258,7 +265,8 @@ impl Duty {
         })?;
         let (bell, _other_end) = Channel::pair()?;
         if let (bell, true) = self.note_running(bell, start) {
-            self.front.send(&ToFront::Link { id, settings, start }, &[link.as_fd()]);
+            let role = self.setup.role;
+            self.front.send(&ToFront::Link { id, settings, role, start }, &[link.as_fd()]);
             drop(link);
             let _ = bell.receive::<()>();
         }
@@ -287,8 +295,22 @@ impl Duty {
             }
         }
         if is_confined {
-            self.front.send(&ToFront::Link { id: self.id, settings, start }, &[fronts_end.as_fd()]);
+            let (id, role) = (self.id, self.setup.role);
+            self.front.send(&ToFront::Link { id, settings, role, start }, &[fronts_end.as_fd()]);
         }
         Ok(is_confined)
     }
+}
+
+/// A link on which not even a subverted front can ask for more than `max_risk`.
+fn connect_to_service(socket: &Path, max_risk: Risk) -> io::Result<UnixStream> {
+    let mut link = UnixStream::connect(socket)?;
+    let uid = Peer::of(&link)?.uid;
+    if uid != 0 {
+        return Err(io::Error::other(format!("it is served by uid {uid}, not by root")));
+    }
+    let mut limit = Vec::new();
+    frame::encode(0, &Request::Limit(max_risk), &mut limit)?;
+    link.write_all(&limit)?;
+    Ok(link)
 }

@@ -139,11 +139,11 @@ impl Supervisor {
                 Event::Stop => return self.drain(),
                 Event::Reload => self.reload_is_due = true,
                 Event::Front(FromFront::Pong) => watchdog.note_pong(),
-                Event::Front(FromFront::Restart { id, start }) => self
+                Event::Front(FromFront::Restart { id, role, start }) => self
                     .candidate
                     .iter()
                     .chain([&self.setting])
-                    .for_each(|setting| setting.restart(id, start)),
+                    .for_each(|setting| setting.restart(id, role, start)),
                 Event::Front(FromFront::Ready) if self.candidate.is_some() => {
                     self.end_reload(Ok(()))
                 }

@@ -2,13 +2,15 @@
 //! have in common, and a worker ends when the last setting that has it is dropped.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
+use bulkhead_ipc::WorkerRole;
 
 use super::children::Programs;
 use super::front_process::FrontProcess;
 use super::keeper::{Keeper, Place};
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::control::{Settings, SourceId, ToFront};
 
 pub struct Setting {
@@ -27,12 +29,10 @@ impl Setting {
         let (mut keepers, mut verdicts) = (Vec::new(), Vec::new());
         let mut start_all = || -> Result<()> {
             for source in &config.sources {
-                if let Some(unchanged) = earlier
-                    .iter()
-                    .flat_map(|earlier| &earlier.keepers)
-                    .find(|keeper| keeper.is_current_for(source))
-                {
-                    keepers.push(unchanged.clone());
+                let unchanged = earlier.into_iter().flat_map(|earlier| earlier.keepers_for(source));
+                let unchanged = Vec::from_iter(unchanged.cloned());
+                if unchanged.len() == source.worker_roles().len() {
+                    keepers.extend(unchanged);
                     continue;
                 }
                 let explain = |fault| source.explain(fault, &config.document);
@@ -42,9 +42,13 @@ impl Setting {
                         Place::Program(programs.worker(&source.settings.kind).map_err(explain)?)
                     }
                 };
-                let (keeper, verdict) = Keeper::start(source, place, &config, front);
-                keepers.push(Arc::new(keeper));
-                verdicts.push((verdict, explain));
+                let id = next_source_id();
+                for role in source.worker_roles() {
+                    let (keeper, verdict) =
+                        Keeper::start(id, source, *role, place.clone(), &config, front);
+                    keepers.push(Arc::new(keeper));
+                    verdicts.push((verdict, explain));
+                }
             }
             verdicts
                 .drain(..)
@@ -58,6 +62,10 @@ impl Setting {
         Ok(Self { config, keepers })
     }
 
+    fn keepers_for(&self, source: &Source) -> impl Iterator<Item = &Arc<Keeper>> {
+        self.keepers.iter().filter(move |keeper| keeper.is_current_for(source))
+    }
+
     pub fn for_front(&self, is_trial: bool, has_socket: bool) -> ToFront {
         ToFront::Configure(Box::new(Settings {
             is_trial,
@@ -69,15 +77,16 @@ impl Setting {
             sources: self
                 .keepers
                 .iter()
+                .filter(|keeper| keeper.role != WorkerRole::Committer)
                 .map(|keeper| (keeper.id, keeper.source().settings.clone()))
                 .collect(),
         }))
     }
 
-    pub fn restart(&self, id: SourceId, start: u64) {
+    pub fn restart(&self, id: SourceId, role: WorkerRole, start: u64) {
         self.keepers
             .iter()
-            .filter(|keeper| keeper.id == id)
+            .filter(|keeper| keeper.id == id && keeper.role == role)
             .for_each(|keeper| keeper.restart(Some(start)));
     }
 
@@ -100,4 +109,9 @@ impl Setting {
             std::thread::spawn(move || keeper.await_last_calls());
         }
     }
+}
+
+fn next_source_id() -> SourceId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -94,7 +94,8 @@ fn make_trouble(site: &Site, daemon: &Daemon, faircom: &FairCom, is_done: &Atomi
     let goes_on = |round: &usize| *round < SOURCES.len() || !is_done.load(Ordering::Relaxed);
     for round in (0..MOST_FAULTS).take_while(goes_on) {
         let signal = if round % 5 == 0 { SIGSTOP } else { SIGKILL };
-        daemon.process().child(SOURCES[round % 4]).signal(signal);
+        let victim = if round % 8 == 4 { "committer" } else { SOURCES[round % 4] };
+        daemon.process().child(victim).signal(signal);
         let change = format!("[sources.{}]\nmax_rows = {}", SOURCES[(round + 1) % 4], round + 100);
         site.write("conf.d/change.toml", change);
         assert_has(daemon.reload(), "reloaded; serving");
@@ -147,7 +148,7 @@ fn every_call_gets_its_own_answer_once_and_nothing_leaks() {
         made.unwrap()
     });
     wait_until("all is well again", || site.run(&["status"]).status == 0);
-    wait_until("no process is left over", || daemon.process().family().len() == 2 + SOURCES.len());
+    wait_until("no process is left over", || daemon.process().family().len() == 3 + SOURCES.len());
     // Only a worker that is left alone can show a leak. Its upstream goes on failing.
     let (settled, end) = (calls + calls / 20, calls + calls / 4);
     tally.make_calls(&mut agent, &http, calls..settled);

@@ -36,7 +36,7 @@ fn no_kill_loses_repeats_or_hides_a_write() {
         }
         let mut answers = Vec::from_iter((0..random.u8(..4)).map(|_| agent.receive()));
         std::thread::sleep(Duration::from_micros(random.u64(..4000)));
-        family[round as usize % 3].kill();
+        family[round as usize % family.len()].kill();
         agent.close_input();
         answers.extend(std::iter::from_fn(|| agent.try_receive()));
         let successes = answers.iter().filter(|answer| unwrap_result(answer).is_ok());

@@ -82,7 +82,7 @@ fn a_client_that_hangs_up_does_not_cancel_its_commit() {
         daemon.http().begin("POST", "/mcp", &request(1, "tools/call", call).to_string());
     wait_until("the intent is recorded", || !site.audit("intent").is_empty());
     drop(connection);
-    daemon.process().child("app").wait_until_idle();
+    daemon.process().child("committer").wait_until_idle();
     drop(owner);
     wait_until("the outcome is recorded", || !site.audit("outcome").is_empty());
     assert_eq!(site.count("t"), 4);
@@ -98,7 +98,7 @@ fn a_commit_whose_worker_dies_is_unknown_and_is_not_sent_again() {
     agent.begin_call("sql_execute", json!({"statement": INSERT, "confirm_write": true}));
     wait_until("the intent is recorded", || !site.audit("intent").is_empty());
     std::thread::sleep(std::time::Duration::from_millis(500));
-    agent.process().child("app").kill();
+    agent.process().child("committer").kill();
     drop(owner);
     assert_eq!(unwrap_result(&agent.receive()).unwrap_err()["code"], "outcome_unknown");
     assert_eq!(agent.refused_commit(INSERT, "outcome_unknown")["details"]["replayed"], true);

@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bulkhead_ipc::{
-    Bounds, Call, Channel, Commit, Error, Object, Preview, Rejection, Secret, Setup, Tool, object,
+    Bounds, Call, Channel, Commit, DryRun, Error, Object, Preview, Rejection, Secret, Setup, Tool,
+    object,
 };
 use bulkhead_sandbox::Rights;
 use bulkhead_sql::{KindList, StatementLists};
@@ -116,7 +117,7 @@ impl Worker for FairCom {
         self.api.scrubbed(stop.limit(job.answer()).await??).await
     }
 
-    async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+    async fn preview(&self, DryRun { call, .. }: DryRun, stop: Stop) -> Result<Preview, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
         let preview = match call.tool.as_str() {
             "sql_execute" => sql::preview(job).await?,

@@ -24,7 +24,7 @@ mod tools;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Bounds, Call, Channel, Commit, Error, Preview, Rejection, Setup, Tool};
+use bulkhead_ipc::{Bounds, Call, Channel, Commit, DryRun, Error, Preview, Rejection, Setup, Tool};
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker};
 use nix::unistd::User;
@@ -141,7 +141,7 @@ impl Worker for Lab {
         Ok(request.finish(stop.limit(result).await??))
     }
 
-    async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+    async fn preview(&self, DryRun { call, .. }: DryRun, stop: Stop) -> Result<Preview, Error> {
         stop.limit(deploy::preview(Request::of(self, &call)?)).await?
     }
 

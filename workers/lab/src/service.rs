@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use bulkhead_ipc::{Bounds, Object, Rejection, Risk, Setup};
+use bulkhead_ipc::{Bounds, Object, Rejection, Risk, Setup, WorkerRole};
 use bulkhead_sandbox::{Peer, Rights, Sandbox};
-use bulkhead_worker::Worker;
+use bulkhead_worker::{Terms, Worker};
 use nix::unistd::User;
 use serde::Deserialize;
 
@@ -29,6 +29,8 @@ struct Service {
     /// The only user that may connect: Bulkhead's.
     client_user: String,
     helper_user: String,
+    /// `false` allows only reads, whatever the source in Bulkhead's configuration says.
+    writes: Option<bool>,
     #[serde(default)]
     dangerous: bool,
     #[serde(default)]
@@ -86,6 +88,7 @@ fn open(file: &Path) -> Result<(Lab, Service, User), Box<dyn Error>> {
         path: None,
         bounds: Bounds { max_rows: 200, max_result_bytes: 64 << 10 },
         max_risk: service.max_risk(),
+        role: WorkerRole::Sole,
         allow_no_landlock: service.allow_no_landlock,
     };
     let lab = Rejection::parse(&keys)
@@ -96,7 +99,11 @@ fn open(file: &Path) -> Result<(Lab, Service, User), Box<dyn Error>> {
 
 impl Service {
     fn max_risk(&self) -> Risk {
-        if self.dangerous { Risk::Dangerous } else { Risk::Write }
+        match (self.writes.unwrap_or(true), self.dangerous) {
+            (false, _) => Risk::Read,
+            (true, false) => Risk::Write,
+            (true, true) => Risk::Dangerous,
+        }
     }
 }
 
@@ -123,6 +130,11 @@ fn run(
         confinement.landlock_abi
     );
     let description = bulkhead_worker::describe(&lab, confinement);
+    let terms = Terms {
+        role: WorkerRole::Sole,
+        max_risk: service.max_risk(),
+        max_result_bytes: MAX_REPLY_BYTES,
+    };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (lab, listener) = (Arc::new(lab), tokio::net::UnixListener::from_std(listener)?);
         lab.start();
@@ -132,12 +144,12 @@ fn run(
             while links.try_join_next().is_some() {}
             match Peer::of(&link)?.uid {
                 uid if uid == client.uid.as_raw() && links.len() < MAX_LINKS => {
+                    let link = link.into_std()?;
                     links.spawn(bulkhead_worker::serve(
                         lab.clone(),
                         description.clone(),
-                        service.max_risk(),
-                        MAX_REPLY_BYTES,
-                        link.into_std()?,
+                        terms,
+                        link,
                     ));
                 }
                 uid => eprintln!("refused a connection from uid {uid}"),

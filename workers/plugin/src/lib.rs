@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, Confinement, Error, Object, Preview, Rejection, Secrets, Setup, Tool,
-    object,
+    Call, Channel, Commit, Confinement, DryRun, Error, Object, Preview, Rejection, Secrets, Setup,
+    Tool, object,
 };
 use bulkhead_sandbox::Rights;
 use bulkhead_worker::{Stop, Worker, fitted};
@@ -165,7 +165,7 @@ impl Worker for Plugin {
         self.relay(call, false, &stop).await
     }
 
-    async fn preview(&self, call: Call, _: Stop) -> Result<Preview, Error> {
+    async fn preview(&self, DryRun { call, .. }: DryRun, _: Stop) -> Result<Preview, Error> {
         let report = object! {
             "executed": false,
             "call": { "tool": call.tool, "arguments": call.arguments },

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, Error, Preview, Rejection, Risk, Secrets, Setup, Tool, object,
+    Call, Channel, Commit, DryRun, Error, Preview, Rejection, Risk, Secrets, Setup, Tool, object,
 };
 use bulkhead_openapi::Document;
 use bulkhead_sandbox::Rights;
@@ -248,7 +248,7 @@ impl Worker for Rest {
         }
     }
 
-    async fn preview(&self, call: Call, _: Stop) -> Result<Preview, Error> {
+    async fn preview(&self, DryRun { call, .. }: DryRun, _: Stop) -> Result<Preview, Error> {
         let api = self.api()?;
         let endpoint = api.find(&call.tool)?;
         let mut request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;

@@ -17,13 +17,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, Confinement, Description, Error, Object, Preview, Rejection, Setup,
-    Tool, Verdict,
+    Call, Channel, Commit, Confinement, Description, DryRun, Error, Object, Preview, Rejection,
+    Setup, Tool, Verdict,
 };
 use bulkhead_sandbox::{HeldFiles, Rights, Sandbox};
 pub use fit::fitted;
 pub use raw::object_of;
-pub use serve::serve;
+pub use serve::{Terms, serve};
 pub use sift::{scrubbed, sifted};
 pub use stop::Stop;
 
@@ -89,10 +89,10 @@ pub trait Worker: Sized + Send + Sync + 'static {
     /// Says what a write would do, and changes nothing.
     fn preview(
         &self,
-        call: Call,
+        dry_run: DryRun,
         _stop: Stop,
     ) -> impl Future<Output = Result<Preview, Error>> + Send {
-        std::future::ready(Err(no_such_write(&call)))
+        std::future::ready(Err(no_such_write(&dry_run.call)))
     }
 
     /// Makes a change, at most once. The result is a JSON object.
@@ -102,6 +102,12 @@ pub trait Worker: Sized + Send + Sync + 'static {
         _stop: Stop,
     ) -> impl Future<Output = Result<String, Error>> + Send {
         std::future::ready(Err(no_such_write(&commit.call)))
+    }
+
+    /// Ready once the process has to exit to end a thread, and no commit that has begun is still
+    /// to be answered. Its other requests then go to its successor.
+    fn must_leave(&self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
     }
 
     /// The last thing that it does, once the front has gone.
@@ -178,7 +184,9 @@ fn live<W: Worker>(supervisor: Arc<Channel>) -> io::Result<()> {
         let description = describe(&worker, worker.confinement(confinement));
         let worker = Arc::new(worker);
         worker.start();
-        serve(worker, description, setup.max_risk, setup.bounds.max_result_bytes, link).await
+        let (role, max_risk) = (setup.role, setup.max_risk);
+        let terms = Terms { role, max_risk, max_result_bytes: setup.bounds.max_result_bytes };
+        serve(worker, description, terms, link).await
     });
     runtime.shutdown_background();
     outcome

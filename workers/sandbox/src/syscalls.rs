@@ -109,6 +109,7 @@ fn allow_list(rights: &Rights, landlock_abi: Option<u8>) -> Result<AllowList, Ba
         HeldFiles::Database => {
             list.always(READING_FILES);
             list.always(WRITING_FILES);
+            list.always(&[SYS_fstatfs]);
             list.commands(SYS_fcntl, &[F_GETLK, F_SETLK, F_OFD_GETLK, F_OFD_SETLK])?;
         }
     }

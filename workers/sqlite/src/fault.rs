@@ -1,8 +1,5 @@
 //! SQLite's errors, sorted by what can be done about them.
 
-use std::io;
-use std::path::Path;
-
 use bulkhead_ipc::{Code, Error, suggest};
 use rusqlite::{ErrorCode, ffi};
 
@@ -28,8 +25,10 @@ impl Fault {
     }
 
     pub fn changing() -> Self {
-        let message = "another program kept opening, closing or replacing the database";
-        Self::Passing(Error::new(Code::Busy, message, "Try again."))
+        let message = "another program kept changing the database, and the call gave way to it";
+        let hint = "Try again, or ask for less work in one call. It helps if the owner uses WAL \
+            mode and keeps the database open.";
+        Self::Passing(Error::new(Code::Busy, message, hint))
     }
 
     pub fn into_error(self) -> Error {
@@ -40,29 +39,8 @@ impl Fault {
                 "Open the database once as its owner, for example with the sqlite3 shell.",
             ),
             Self::ReadOnly => read_only("it would write"),
-            Self::Interrupted => Error::new(
-                Code::Busy,
-                "the query was stopped so that another program could write",
-                "Ask for less work in one call, or have the owner set PRAGMA journal_mode = WAL.",
-            ),
+            Self::Interrupted => Self::changing().into_error(),
         }
-    }
-
-    /// Where writing is the purpose, a refusal to write is about the files' permissions.
-    pub fn in_write(self, path: &Path) -> Self {
-        if !matches!(self, Self::ReadOnly | Self::Passing(Error { code: Code::Unavailable, .. })) {
-            return self;
-        }
-        let uid = nix::unistd::geteuid();
-        let [file, folder] = [path, path.parent().unwrap_or(path)].map(quoted);
-        Self::Final(Error::unavailable(
-            "the database cannot be written: permission denied, or a read-only file system",
-            format!(
-                "Let uid {uid} write the file, its -wal and -shm files, and its folder: \
-                 setfacl -m u:{uid}:rw {file}*; setfacl -m u:{uid}:rwx {folder}. Under systemd, \
-                 also add ReadWritePaths={folder} with `systemctl edit bulkhead`, and restart."
-            ),
-        ))
     }
 
     /// What is wrong with one table or view, unless the fault is wider than that.
@@ -73,58 +51,16 @@ impl Fault {
         }
     }
 
-    pub fn cannot_open(path: &Path, cause: &io::Error) -> Self {
-        let (shown, uid) = (path.display(), nix::unistd::geteuid());
-        let (message, hint) = match cause.raw_os_error() {
-            Some(libc::ENOENT) if path.starts_with("/tmp") || path.starts_with("/var/tmp") => (
-                format!("the database {shown} does not exist"),
-                format!(
-                    "Correct the source's path. If this is the systemd service, it has a /tmp of \
-                     its own: add \
-                     BindPaths={} with `systemctl edit bulkhead`, and restart.",
-                    quoted(path.parent().unwrap_or(path))
-                ),
-            ),
-            Some(libc::ENOENT) => (
-                format!("the database {shown} does not exist"),
-                "Correct the source's path, or create the file.".to_owned(),
-            ),
-            Some(libc::EACCES) => (
-                format!("the database {shown} is not readable: permission denied"),
-                format!(
-                    "Let uid {uid} read the file and search each folder above it: setfacl -m \
-                     u:{uid}:r {}*; setfacl -m u:{uid}:x {}",
-                    quoted(path),
-                    Vec::from_iter(
-                        path.ancestors()
-                            .skip(1)
-                            .filter(|folder| folder.parent().is_some())
-                            .map(quoted)
-                    )
-                    .join(" ")
-                ),
-            ),
-            Some(libc::EINVAL) => (
-                format!("{shown} is not a regular file"),
-                "Set the source's path to a SQLite database file.".to_owned(),
-            ),
-            _ => (format!("cannot open {shown}: {cause}"), "Check the source's path.".to_owned()),
-        };
-        Self::Final(Error::unavailable(message, hint))
-    }
-
-    pub fn not_a_database(path: &Path) -> Self {
-        let message = format!("{} is not a SQLite database", path.display());
-        let hint = "Set the source's path to a SQLite 3 file that is not encrypted.";
-        Self::Final(Error::unavailable(message, hint))
-    }
-
-    /// Adds the nearest names to an error from preparing `sql`.
+    /// Says whether the schema is to blame for an error from preparing `sql`, or else adds the
+    /// nearest names.
     pub fn in_statement(cause: rusqlite::Error, sql: &str, session: &Session) -> Self {
         let fault = Self::from(cause);
         let Self::Final(Error { code: Code::InvalidArguments, message, .. }) = &fault else {
             return fault;
         };
+        if let Some(error) = in_schema(message, sql) {
+            return error.into();
+        }
         let tables = schema::tables(session, "%").unwrap_or_default();
         if let Some(name) = message.strip_prefix("no such table: ") {
             return schema::no_such_table(name.trim_start_matches("main."), &tables).into();
@@ -141,6 +77,43 @@ impl Fault {
         let hint = suggest::hint(bare, names, "Call describe_table for the names.");
         Error::not_found(message, hint).into()
     }
+}
+
+/// The error for a key, trigger, view, index or constraint that SQLite cannot compile here.
+fn in_schema(message: &str, sql: &str) -> Option<Error> {
+    const REPAIR: &str = "Ask the database's owner to repair the schema.";
+    const OWNERS_CODE: &str =
+        "Only the owner's own program has that. Ask its owner to do this there.";
+    let is_unnamed = |name: &str| {
+        let name = name.trim_end_matches("()").rsplit('.').next().unwrap_or(name);
+        !sql.to_lowercase().contains(&name.to_lowercase())
+    };
+    let lacks = |what: &str| message.split_once(what).is_some_and(|(_, name)| is_unnamed(name));
+    let no_keys = "If the owner runs without foreign keys, have the administrator set \
+        `foreign_keys = false` for this source.";
+    let hint = if message.starts_with("foreign key mismatch") || lacks("no such table: ") {
+        format!("{REPAIR} {no_keys}")
+    } else if missing_column(message).is_some_and(is_unnamed) {
+        REPAIR.to_owned()
+    } else if [
+        "no such function: ",
+        "unknown function: ",
+        "no such module: ",
+        "no such tokenizer: ",
+        "no such collation sequence: ",
+    ]
+    .into_iter()
+    .any(lacks)
+    {
+        OWNERS_CODE.to_owned()
+    } else {
+        return None;
+    };
+    let message = format!(
+        "the fault is in the database's schema, in a foreign key, trigger, view or constraint that \
+         the statement sets off: {message}"
+    );
+    Some(Error { retryable: false, ..Error::unavailable(message, hint) })
 }
 
 pub fn missing_column(message: &str) -> Option<&str> {
@@ -204,7 +177,9 @@ impl From<rusqlite::Error> for Fault {
                 "The file is damaged. Have its owner run PRAGMA integrity_check, or restore it.",
             ),
             (ErrorCode::SystemIoFailure, _) => {
-                lasting(Code::Unavailable, "Have the administrator check the disk.")
+                let hint = "Have the administrator check the database's disk, and the folder for \
+                    temporary files.";
+                lasting(Code::Unavailable, hint)
             }
             _ if message.starts_with("not authorized") => not_authorized().into(),
             _ => lasting(Code::InvalidArguments, "Correct the statement. The dialect is SQLite's."),
@@ -224,10 +199,7 @@ fn not_authorized() -> Error {
     Error::denied(
         "the statement does something that this tool or this source does not allow",
         "Read tools only read. ATTACH, extensions, temporary objects, transaction control and \
-         pragmas that set something are never allowed.",
+         pragmas that set something are never allowed. A list of statements needs none of them: it \
+         is one transaction, and its foreign keys are checked.",
     )
-}
-
-fn quoted(path: &Path) -> String {
-    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }

@@ -1,17 +1,27 @@
 //! The worker for one SQLite database. It can open no file and make no connection: the supervisor
 //! opens the database and its sidecars for it.
+//!
+//! It runs as a [`Reader`], which also makes dry runs, and where writes are on a second time, as a
+//! [`Committer`].
 
 mod analytics;
-mod database;
+mod clock;
+mod committer;
 mod defined;
 mod fault;
+mod file;
 mod functions;
+mod location;
 mod query;
+mod reader;
+mod retry;
 mod sample;
 mod schema;
 mod session;
+mod supervisor;
 mod tools;
 mod values;
+mod watch;
 mod write;
 
 use std::collections::BTreeMap;
@@ -20,17 +30,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Bounds, Call, Channel, Commit, Error, Keyword, Preview, Rejection, Risk, Setup, Tool,
+    Bounds, Call, Channel, Commit, DryRun, Error, Keyword, Preview, Rejection, Risk, Setup, Tool,
+    WorkerRole,
 };
 use bulkhead_sandbox::{HeldFiles, Rights};
 use bulkhead_sql::{KindList, StatementLists};
 use bulkhead_worker::{Stop, Worker};
 use serde::Deserialize;
 
-use crate::database::Database;
+use crate::committer::Committer;
 use crate::defined::Defined;
+use crate::location::Location;
 use crate::query::RowFormat;
-use crate::session::Rules;
+use crate::reader::Reader;
+use crate::session::{MAX_MEMORY_BYTES, Rules};
 
 /// For the fuzz targets.
 pub mod parsers {
@@ -57,7 +70,9 @@ struct Settings {
     allow_statements: Option<KindList>,
     #[serde(default)]
     deny_statements: KindList,
+    foreign_keys: Option<bool>,
     preview_seconds: Option<f64>,
+    commit_seconds: Option<f64>,
     #[serde(default)]
     row_format: Keyword<RowFormat>,
     main_table: Option<String>,
@@ -68,11 +83,50 @@ struct Settings {
 }
 
 struct Sqlite {
-    database: Arc<Database>,
+    access: Access,
     bounds: Bounds,
-    /// How long a preview may hold the write lock.
     preview_time: Duration,
+    /// How long a commit's statements may hold the write lock.
+    commit_time: Duration,
     defined: Arc<BTreeMap<String, Defined>>,
+}
+
+enum Access {
+    Reader(Arc<Reader>),
+    Committer(Arc<Committer>),
+}
+
+impl Access {
+    fn new(role: WorkerRole, location: Location, rules: Rules) -> rusqlite::Result<Self> {
+        clock::install();
+        // SQLite reads /dev/urandom, and libc the time zone, only once: let that be now.
+        rusqlite::Connection::open_in_memory()?.execute_batch(&format!(
+            "PRAGMA hard_heap_limit = {MAX_MEMORY_BYTES};
+             SELECT random(), datetime('now', 'localtime')"
+        ))?;
+        Ok(match role {
+            WorkerRole::Sole | WorkerRole::Reader => {
+                Self::Reader(Reader::new(location, rules.into()).into())
+            }
+            WorkerRole::Committer => {
+                Self::Committer(Committer::new(location, rules.into())?.into())
+            }
+        })
+    }
+
+    fn reader(&self) -> Result<&Arc<Reader>, Error> {
+        let Self::Reader(reader) = self else {
+            return Err(Error::internal("a committer does not read"));
+        };
+        Ok(reader)
+    }
+
+    fn committer(&self) -> Result<&Arc<Committer>, Error> {
+        let Self::Committer(committer) = self else {
+            return Err(Error::internal("a reader does not commit"));
+        };
+        Ok(committer)
+    }
 }
 
 impl Sqlite {
@@ -87,13 +141,20 @@ impl Sqlite {
 impl Worker for Sqlite {
     fn new(setup: &Setup, supervisor: Arc<Channel>) -> Result<Self, Rejection> {
         let settings: Settings = Rejection::parse(&setup.settings)?;
-        let preview_time = Duration::try_from_secs_f64(settings.preview_seconds.unwrap_or(2.0))
-            .map_err(|cause| Rejection::new("preview_seconds", cause.to_string()))?;
+        let time = |key, seconds| {
+            Duration::try_from_secs_f64(seconds)
+                .map_err(|cause| Rejection::new(key, cause.to_string()))
+        };
+        let preview_seconds = settings.preview_seconds.unwrap_or(2.0);
+        let preview_time = time("preview_seconds", preview_seconds)?;
+        let commit_time =
+            time("commit_seconds", settings.commit_seconds.unwrap_or(preview_seconds + 0.5))?;
         let statements =
             StatementLists { allow: settings.allow_statements, deny: settings.deny_statements };
         let rules = Rules {
             hide: settings.hide,
             statements,
+            ignores_foreign_keys: settings.foreign_keys == Some(false),
             row_format: settings.row_format.0,
             main_table: settings.main_table,
             tables: settings.tables,
@@ -106,12 +167,15 @@ impl Worker for Sqlite {
             ));
         }
         let path = setup.path.clone().ok_or(Rejection::new("", "missing field `path`"))?;
-        let database = Database::new(path, rules, setup.max_risk > Risk::Read, supervisor)
+        let location = Location { path, is_written: setup.max_risk > Risk::Read };
+        supervisor::connect(supervisor);
+        let access = Access::new(setup.role, location, rules)
             .map_err(|cause| Rejection::new("", format!("cannot start SQLite: {cause}")))?;
         Ok(Self {
-            database: Arc::new(database),
+            access,
             bounds: setup.bounds,
             preview_time,
+            commit_time,
             defined: Arc::new(settings.tools),
         })
     }
@@ -127,9 +191,16 @@ impl Worker for Sqlite {
             .collect()
     }
 
+    fn start(self: &Arc<Self>) {
+        if let Access::Committer(committer) = &self.access {
+            tokio::spawn(committer.clone().keep_tidy());
+        }
+    }
+
     async fn probe(&self, stop: Stop) -> Result<(), Error> {
         let defined = self.defined.clone();
-        self.database
+        self.access
+            .reader()?
             .read("", stop, move |session| {
                 schema::probe(session)?;
                 analytics::check_settings(session)?;
@@ -140,27 +211,39 @@ impl Worker for Sqlite {
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let (bounds, caller, call) = (self.bounds, call.caller.clone(), self.in_own_terms(call));
-        self.database.read(&caller, stop, move |session| tools::read(session, &call, bounds)).await
+        self.access
+            .reader()?
+            .read(&caller, stop, move |session| tools::read(session, &call, bounds))
+            .await
     }
 
-    async fn preview(&self, call: Call, stop: Stop) -> Result<Preview, Error> {
+    async fn preview(
+        &self,
+        DryRun { call, earlier }: DryRun,
+        stop: Stop,
+    ) -> Result<Preview, Error> {
         let call = self.in_own_terms(call);
-        let (script, bounds, time) = (write::Script::of(&call)?, self.bounds, self.preview_time);
-        self.database
-            .write(&call.caller, stop, move |session, watch| {
-                write::preview(session, watch, &script, bounds, time)
-            })
+        let job = write::Job::new(&call, self.bounds, Risk::Dangerous, self.preview_time, earlier)?;
+        self.access
+            .reader()?
+            .dry_run(&call.caller, stop, move |open, watch| job.preview(open, watch))
             .await
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
-        let caller = commit.call.caller.clone();
-        let (script, bounds) =
-            (write::Script::of(&self.in_own_terms(commit.call.clone()))?, self.bounds);
-        self.database
-            .write(&caller, stop, move |session, watch| {
-                write::commit(session, watch, &script, bounds, &commit)
-            })
+        let Commit { call, max_risk, fingerprint } = commit;
+        let call = self.in_own_terms(call);
+        let job = write::Job::new(&call, self.bounds, max_risk, self.commit_time, fingerprint)?;
+        self.access
+            .committer()?
+            .commit(&call.caller, stop, move |session, watch| job.commit(session, watch))
             .await
+    }
+
+    async fn must_leave(&self) {
+        match &self.access {
+            Access::Reader(reader) => reader.must_leave().await,
+            Access::Committer(committer) => committer.must_leave().await,
+        }
     }
 }

@@ -49,7 +49,9 @@ impl Write {
         let reply = source.ask(Request::Commit(commit), source.timeout(), self.interest.clone());
         let cap = source.settings.bounds.max_result_bytes;
         match reply.await.map(|outcome| commit_within_cap(outcome, cap)) {
-            Err(unsent @ (Failure::Full | Failure::Closed)) => Err(source.explain(unsent)),
+            Err(unsent @ (Failure::Full | Failure::Closed | Failure::Returned)) => {
+                Err(source.explain(unsent))
+            }
             Err(lost) => Err(Error::outcome_unknown(&source.explain(lost).message)),
             Ok(Err(error)) if error.code == Code::Internal => {
                 Err(Error::outcome_unknown(&error.message))

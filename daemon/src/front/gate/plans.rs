@@ -32,6 +32,16 @@ pub struct Plan {
     pub spent: Option<watch::Receiver<Option<Outcome>>>,
 }
 
+impl Plan {
+    fn is_under_approval(&self) -> bool {
+        self.spent.is_none()
+            && matches!(
+                self.approval,
+                Approval::Waiting(_) | Approval::Deciding | Approval::Given(_)
+            )
+    }
+}
+
 pub enum Approval {
     NotNeeded,
     /// With what the approver is shown.
@@ -64,11 +74,7 @@ impl Plans {
         self.0.retain(|_, plan| plan.expires > now);
         if let Some(known) = self.0.get_mut(&key)
             && known.fingerprint == plan.fingerprint
-            && known.spent.is_none()
-            && matches!(
-                known.approval,
-                Approval::Waiting(_) | Approval::Deciding | Approval::Given(_)
-            )
+            && known.is_under_approval()
         {
             return known.id.clone();
         }
@@ -76,6 +82,11 @@ impl Plans {
             self.evict();
         }
         self.0.entry(key).insert_entry(plan).get().id.clone()
+    }
+
+    pub fn fingerprint_under_approval(&self, key: &Key, now: Instant) -> Option<String> {
+        let plan = self.0.get(key).filter(|plan| plan.expires > now && plan.is_under_approval());
+        plan?.fingerprint.clone()
     }
 
     /// Drops the oldest plan of whoever has most, so that a flood costs only its sender.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use bulkhead_ipc::{Code, Error, Object, Preview, Request, object};
+use bulkhead_ipc::{Code, DryRun, Error, Object, Preview, Request, object};
 use serde_json::{Value, json};
 
 use super::Write;
@@ -17,9 +17,11 @@ const MAX_ARGUMENT_BYTES_TO_APPROVE: usize = 64 << 10;
 
 impl Write {
     pub(super) async fn ask_preview(&self) -> Result<Preview, Error> {
+        let earlier = self.front.plans.lock().fingerprint_under_approval(&self.key, Instant::now());
+        let dry_run = DryRun { call: self.call.clone(), earlier };
         let text = self
             .source
-            .read(Request::Preview(self.call.clone()), self.source.timeout(), Interest::default())
+            .read(Request::Preview(dry_run), self.source.timeout(), Interest::default())
             .await?;
         let mut preview: Preview = serde_json::from_str(&text).map_err(Error::internal)?;
         let why = preview

@@ -5,6 +5,7 @@ use bulkhead_ipc::json::{entries, items};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
+use crate::front::processes_in;
 use crate::text::printable;
 
 pub fn render(report: &Value) -> String {
@@ -76,10 +77,11 @@ fn processes(report: &Value) -> Markup {
             td { (Vec::from_iter(items(&held["rights"]).map(text)).join("; ")) }
         }
     };
-    let workers =
-        items(&report["sources"]).map(|source| (text(&source["name"]), &source["process"]));
-    let all = [("front".to_owned(), &report["front"])].into_iter().chain(workers);
-    section("What each process may touch", &["Process", "Sandbox", "May"], all.map(row))
+    section(
+        "What each process may touch",
+        &["Process", "Sandbox", "May"],
+        processes_in(report).map(row),
+    )
 }
 
 fn calls(tools: &Value) -> Markup {

@@ -63,6 +63,16 @@ impl Authority {
         }
         match request.action {
             AuthAction::Select | AuthAction::Recursive => true,
+            // The file's raw pages, which hold what is hidden and what has been deleted.
+            AuthAction::Read { table_name, .. }
+            | AuthAction::Insert { table_name }
+            | AuthAction::Update { table_name, .. }
+            | AuthAction::Delete { table_name }
+            | AuthAction::CreateVtable { module_name: table_name, .. }
+                if is_among(table_name, &["sqlite_dbpage"]) =>
+            {
+                false
+            }
             AuthAction::Read { table_name, .. } => !is_among(table_name, &["pragma_journal_mode"]),
             AuthAction::Function { function_name } => {
                 !is_among(function_name, &["load_extension", "fts3_tokenizer"])

@@ -27,12 +27,15 @@ use crate::query::RowFormat;
 
 pub const MAX_VALUE_BYTES: i32 = 64 << 20;
 pub const MAX_MEMORY_BYTES: i64 = 256 << 20;
+/// The most that one sort or temporary table may put on disk.
+pub const MAX_TEMPORARY_BYTES: u64 = 4 << 30;
 
 /// The source's settings that bear on statements.
 #[derive(Default)]
 pub struct Rules {
     pub hide: Vec<String>,
     pub statements: StatementLists,
+    pub ignores_foreign_keys: bool,
     pub row_format: RowFormat,
     pub main_table: Option<String>,
     pub tables: BTreeMap<String, TableSettings>,
@@ -58,6 +61,8 @@ impl Session {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         // Or a misspelt "column" would silently be a string.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, !rules.ignores_foreign_keys)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
         functions::register(&mut connection)?;

@@ -7,6 +7,7 @@ use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::new_values::NewValues;
 use super::preupdate::{Image, RowChange};
 use crate::values::Cell;
 
@@ -18,6 +19,11 @@ pub struct Changes {
     pub tables: BTreeMap<String, Tally>,
     /// Of the table, operation, key and old values of each row that was there before.
     pub digest: Sha256,
+    /// `None` if they are not compared.
+    pub new_values: Option<NewValues>,
+    /// Where full-text indexes keep their words. What happens there follows from the text, but
+    /// differs with each row that anyone adds, so it is not compared.
+    word_lists: HashSet<String>,
     /// The rows that this transaction has written. Their values may come from the clock, so a
     /// second change to one stays out of the digest.
     written: HashSet<u64>,
@@ -48,13 +54,21 @@ pub struct Sample {
 }
 
 impl Changes {
+    pub fn new(new_values: Option<NewValues>, word_lists: HashSet<String>) -> Self {
+        Self { new_values, word_lists, ..Self::default() }
+    }
+
     /// Changes down to `aimed_depth` are what the statement was aimed at.
     pub fn note(&mut self, change: &RowChange<'_>, aimed_depth: Option<i32>) {
         let RowChange { table, depth, old, new } = change;
         let untouched =
             old.as_ref().filter(|old| !self.written.remove(&key(&self.hasher, table, old)));
         self.written.extend(new.as_ref().map(|new| key(&self.hasher, table, new)));
-        if let Some(Image { rowid, values }) = untouched {
+        let is_compared = !self.word_lists.contains(*table);
+        if is_compared && let (Some(new_values), Some(new)) = (&mut self.new_values, new) {
+            new_values.note(table, new, old.is_none());
+        }
+        if is_compared && let Some(Image { rowid, values }) = untouched {
             feed(ValueRef::Text(table.as_bytes()), |bytes| self.digest.update(bytes));
             self.digest.update([u8::from(new.is_some())]);
             self.digest.update(rowid.to_be_bytes());
@@ -81,9 +95,11 @@ impl Changes {
         }
     }
 
-    pub fn fingerprint(&self) -> String {
+    pub fn rows_digest(&self) -> String {
         let mut digest = self.digest.clone();
-        for (table, tally) in &self.tables {
+        for (table, tally) in
+            self.tables.iter().filter(|(table, _)| !self.word_lists.contains(*table))
+        {
             digest.update(format!(
                 "{table:?} {} {} {}",
                 tally.inserted, tally.updated, tally.deleted

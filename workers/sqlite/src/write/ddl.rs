@@ -1,9 +1,10 @@
 //! Shows DDL as a difference between two schemas, with the rows at stake.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use bulkhead_sql::Kind;
-use serde_json::{Value, json};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::changes::feed;
@@ -13,10 +14,26 @@ use crate::schema::quoted;
 use crate::session::Session;
 
 /// Of a table that is being discarded, this many rows are digested, and the rest only counted.
-const ROWS_DIGESTED: u64 = 100_000;
+const ROWS_DIGESTED: i64 = 100_000;
 
 /// Each object's definition, by its type and name.
 type Schema = BTreeMap<(String, String), String>;
+
+#[derive(Serialize)]
+pub struct SchemaChange {
+    change: &'static str,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub name: String,
+    pub before: Option<String>,
+    after: Option<String>,
+    /// Of a table that is altered or dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rows_at_stake: Option<i64>,
+    /// Of one that is created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<i64>,
+}
 
 pub struct Before {
     schema: Schema,
@@ -31,21 +48,17 @@ impl Before {
             && schema.contains_key(&("table".to_owned(), write.object.clone()));
         let rows_at_stake = is_table.then(|| count(session, &write.object)).transpose()?;
         if is_table && write.discards_data {
-            let sql = format!("SELECT * FROM {} LIMIT {ROWS_DIGESTED}", quoted(&write.object));
-            let rows = session.inspect(&sql, [], |row| {
-                let mut of_row = Sha256::new();
-                for column in 0..row.as_ref().column_count() {
-                    feed(row.get_ref(column)?, |bytes| of_row.update(bytes));
-                }
-                Ok(of_row.finalize())
-            })?;
-            rows.iter().for_each(|row| digest.update(row));
+            digest_rows(session, &write.object, ROWS_DIGESTED, digest)?;
             digest.update(format!("{rows_at_stake:?}"));
         }
         Ok(Self { schema, object: write.object.clone(), rows_at_stake })
     }
 
-    pub fn difference(self, session: &Session, digest: &mut Sha256) -> Result<Vec<Value>, Fault> {
+    pub fn difference(
+        self,
+        session: &Session,
+        digest: &mut Sha256,
+    ) -> Result<Vec<SchemaChange>, Fault> {
         let after = schema(session)?;
         let added = after.keys().filter(|key| !self.schema.contains_key(key));
         let mut changes = Vec::new();
@@ -57,27 +70,42 @@ impl Before {
                 (_, None) => "removed",
                 _ => "altered",
             };
-            let mut entry = json!({
-                "change": change,
-                "type": kind,
-                "name": name,
-                "before": before,
-                "after": after,
-            });
-            digest.update(entry.to_string());
-            match (kind.as_str(), self.rows_at_stake) {
-                ("table", Some(rows)) if *name == self.object => {
-                    entry["rows_at_stake"] = rows.into()
-                }
-                ("table", None) if *name == self.object => {
-                    entry["rows"] = count(session, name)?.into()
-                }
-                _ => {}
+            let mut entry = SchemaChange {
+                change,
+                kind: kind.clone(),
+                name: name.clone(),
+                before: before.cloned(),
+                after: after.cloned(),
+                rows_at_stake: None,
+                rows: None,
+            };
+            digest.update(serde_json::to_string(&entry)?);
+            if kind == "table" && *name == self.object {
+                entry.rows_at_stake = self.rows_at_stake;
+                entry.rows =
+                    self.rows_at_stake.is_none().then(|| count(session, name)).transpose()?;
             }
             changes.push(entry);
         }
         Ok(changes)
     }
+}
+
+/// At most `limit` rows, or all if that is negative.
+pub fn digest_rows(
+    session: &Session,
+    table: &str,
+    limit: i64,
+    digest: &mut Sha256,
+) -> Result<(), Fault> {
+    let digest = RefCell::new(digest);
+    session.inspect(&format!("SELECT * FROM {} LIMIT {limit}", quoted(table)), [], |row| {
+        for column in 0..row.as_ref().column_count() {
+            feed(row.get_ref(column)?, |bytes| digest.borrow_mut().update(bytes));
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
 
 fn schema(session: &Session) -> Result<Schema, Fault> {

@@ -1,72 +1,97 @@
 //! Runs a script inside the open transaction, and keeps account of what it does.
 
-use bulkhead_ipc::{Bounds, Code, Error, Object, Risk, object, spend};
+use std::collections::BTreeSet;
+
+use bulkhead_ipc::{Bounds, Code, Error, Object, Preview, Risk, object, spend};
 use bulkhead_sql::Kind;
 use serde_json::{Value, json};
 
 use super::changes::{Changes, Sample};
+use super::ddl::SchemaChange;
+use super::fingerprint::Fingerprint;
+use super::new_values::NewValues;
+use super::random::Seed;
 use super::statement::Write;
-use super::{Script, ddl, preupdate};
-use crate::database::Watch;
+use super::{Job, ddl, foreign_keys, preupdate};
+use crate::clock::Time;
 use crate::fault::Fault;
 use crate::query::{Page, RowFormat};
 use crate::schema::{self, quoted};
 use crate::session::Session;
 use crate::values;
-
-const FOREIGN_KEY_FAILED: &str = "FOREIGN KEY constraint failed";
+use crate::watch::Watch;
 
 pub struct Run<'a> {
     session: &'a Session,
-    bounds: Bounds,
-    max_risk: Risk,
+    job: &'a Job,
     danger: Option<String>,
     statements_done: usize,
     rows_affected: u64,
     changes: Changes,
-    schema_changes: Vec<Value>,
+    schema_changes: Vec<SchemaChange>,
     returned: Vec<Object>,
     /// What is left of the result's size for RETURNING.
     room: usize,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(session: &'a Session, bounds: Bounds, max_risk: Risk) -> Self {
-        Self {
+    pub fn new(
+        session: &'a Session,
+        job: &'a Job,
+        new_values: Option<NewValues>,
+    ) -> Result<Self, Fault> {
+        let sql = "SELECT name FROM pragma_table_list WHERE type = 'shadow' \
+            AND name REGEXP '_(data|idx|segdir|segments|stat)$'";
+        let word_lists = session.inspect(sql, [], |row| schema::text(row, 0))?;
+        Ok(Self {
             session,
-            bounds,
-            max_risk,
+            job,
             danger: None,
             statements_done: 0,
             rows_affected: 0,
-            changes: Changes::default(),
+            changes: Changes::new(new_values, word_lists.into_iter().collect()),
             schema_changes: Vec::new(),
             returned: Vec::new(),
-            room: bounds.max_result_bytes / 2,
-        }
+            room: job.bounds.max_result_bytes / 2,
+        })
     }
 
-    pub fn all(&mut self, Script(statements): &Script, watch: &Watch) -> Result<(), Fault> {
-        // A dry run of this size or less then never touches the file.
-        self.session.run_own("PRAGMA cache_size = -65536")?;
-        for (sql, params) in statements {
-            // An interrupt between two statements is lost.
+    pub fn all(&mut self, watch: &Watch) -> Result<(), Fault> {
+        let (session, script) = (self.session, &self.job.script);
+        // A write of this size or less then touches no file before its COMMIT.
+        session.run_own("PRAGMA cache_size = -65536")?;
+        let drops_of_a_rebuild = foreign_keys::drops_of_a_rebuild(script);
+        for ((sql, params), is_drop_of_a_rebuild) in script.0.iter().zip(&drops_of_a_rebuild) {
             if watch.is_due() {
                 return Err(Fault::Interrupted);
             }
-            self.one(sql, params).map_err(|fault| match fault {
-                Fault::Final(error) if statements.len() > 1 => {
+            let outcome = match is_drop_of_a_rebuild {
+                true => foreign_keys::suspended(session, || self.one(sql, params)),
+                false => self.one(sql, params),
+            };
+            outcome.map_err(|fault| match fault {
+                Fault::Final(error) if script.0.len() > 1 => {
                     error.with("statement_index", self.statements_done).into()
                 }
                 other => other,
             })?;
             self.statements_done += 1;
         }
-        if preupdate::has_deferred_violation(&self.session.connection) {
+        if drops_of_a_rebuild.contains(&true) && !session.rules.ignores_foreign_keys {
+            let tables = self.schema_changes.iter().filter(|change| change.kind == "table");
+            let tables = BTreeSet::from_iter(tables.map(|change| &change.name));
+            tables
+                .into_iter()
+                .try_for_each(|table| foreign_keys::check_children_of(session, table))?;
+        }
+        if preupdate::has_deferred_violation(&session.connection) {
             let hint = "Nothing was changed. Add or keep the rows that the key refers to.";
-            return Err(
-                Error::new(Code::Conflict, format!("deferred {FOREIGN_KEY_FAILED}"), hint).into()
-            );
+            return Err(Error::new(
+                Code::Conflict,
+                format!("deferred {}", foreign_keys::FAILED),
+                hint,
+            )
+            .into());
         }
         Ok(())
     }
@@ -92,7 +117,7 @@ impl<'a> Run<'a> {
         let aimed_depth =
             (!write.kind.is_ddl() && object_type != "virtual").then_some(i32::from(is_view));
         let (changed_before, bounds) =
-            (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.bounds });
+            (self.changes.total(), Bounds { max_result_bytes: self.room, ..self.job.bounds });
         let rows_before = (object_type == "virtual" && write.says_replace)
             .then(|| ddl::count(session, &write.object))
             .transpose()?;
@@ -107,7 +132,13 @@ impl<'a> Run<'a> {
         })?;
 
         if let Some(before) = before {
-            self.schema_changes.extend(before.difference(session, &mut self.changes.digest)?);
+            let difference = before.difference(session, &mut self.changes.digest)?;
+            let is_filled =
+                write.kind == Kind::Create && difference.iter().any(|change| change.rows > Some(0));
+            if is_filled && let Some(values) = &mut self.changes.new_values {
+                ddl::digest_rows(session, &write.object, -1, &mut values.created_rows)?;
+            }
+            self.schema_changes.extend(difference);
             return Ok(());
         }
         // A table's own ON CONFLICT REPLACE does not show in the statement.
@@ -181,35 +212,58 @@ impl<'a> Run<'a> {
     }
 
     fn find_dangerous(&mut self, why: String) -> Result<(), Fault> {
-        Ok(Risk::Dangerous.check(self.max_risk, self.danger.get_or_insert(why))?)
+        Ok(Risk::Dangerous.check(self.job.max_risk, self.danger.get_or_insert(why))?)
     }
 
-    pub fn risk(&self) -> Risk {
-        if self.danger.is_some() { Risk::Dangerous } else { Risk::Write }
+    /// Of a run that was given [`NewValues::for_preview`].
+    pub fn fingerprint(&self, seed: Seed, clock: Option<Time>) -> Result<Fingerprint, Fault> {
+        let values = self
+            .changes
+            .new_values
+            .as_ref()
+            .ok_or_else(|| Error::internal("no values were kept"))?;
+        Ok(Fingerprint {
+            rows: self.changes.rows_digest(),
+            values: values.summary(self.session)?,
+            seed,
+            clock,
+        })
     }
 
-    pub fn fingerprint(&self) -> String {
-        self.changes.fingerprint()
+    pub fn matches(&self, previewed: &Fingerprint) -> Result<bool, Fault> {
+        if self.changes.rows_digest() != previewed.rows {
+            return Ok(false);
+        }
+        let values = self.changes.new_values.as_ref();
+        values.map_or(Ok(true), |values| values.matches(self.session, &previewed.values))
+    }
+
+    /// `outcome` has why a commit would fail.
+    pub fn into_preview(self, outcome: Result<&Fingerprint, Error>) -> Result<Preview, Fault> {
+        Ok(Preview {
+            risk: if self.danger.is_some() { Risk::Dangerous } else { Risk::Write },
+            measured: true,
+            fingerprint: outcome.as_ref().ok().map(serde_json::to_string).transpose()?,
+            report: self.report(outcome.is_ok()),
+            failure: outcome.err(),
+        })
     }
 
     /// SQLite does not say which key failed. It is found by letting the statement through.
-    pub fn name_foreign_key(&self, error: Error, Script(statements): &Script) -> Error {
+    pub fn name_foreign_key(&self, error: Error) -> Error {
         let session = self.session;
         let find = || -> Result<Vec<String>, Fault> {
-            if let Some((sql, params)) = statements.get(self.statements_done) {
+            if let Some((sql, params)) = self.job.script.0.get(self.statements_done) {
                 session.run_own("PRAGMA defer_foreign_keys = on")?;
                 let mut write = Write::prepare(session, sql)?;
                 values::bind(&mut write.statement, params)?;
-                Page::of(&mut write.statement, self.bounds, RowFormat::Arrays)?;
+                Page::of(&mut write.statement, self.job.bounds, RowFormat::Arrays)?;
             }
-            let sql = r#"SELECT DISTINCT c."table" || '.' || k."from" || ' refers to ' || c.parent
-                FROM pragma_foreign_key_check AS c
-                JOIN pragma_foreign_key_list(c."table") AS k ON k.id = c.fkid LIMIT 5"#;
-            session.inspect(sql, [], |row| row.get(0))
+            foreign_keys::violated(session)
         };
-        // Outside the transaction, which OR ROLLBACK ends, the statement would be committed.
+        // OR ROLLBACK ends the transaction, and undoes the statements before it.
         let may_look =
-            error.message.ends_with(FOREIGN_KEY_FAILED) && !session.connection.is_autocommit();
+            error.message.ends_with(foreign_keys::FAILED) && !session.connection.is_autocommit();
         match (may_look && session.hidden().is_none()).then(find) {
             Some(Ok(keys)) if !keys.is_empty() => error.with("violated_keys", keys),
             _ => error,
@@ -243,11 +297,11 @@ impl<'a> Run<'a> {
         let returned = self.returned.into_iter().map(Value::Object).collect();
         // The front adds keys of its own.
         let mut room =
-            self.bounds.max_result_bytes.saturating_sub(json!(report).to_string().len() + 500);
+            self.job.bounds.max_result_bytes.saturating_sub(json!(report).to_string().len() + 500);
         for (key, mut items) in [
             ("changes", changes),
             ("returned", returned),
-            ("schema_changes", self.schema_changes),
+            ("schema_changes", self.schema_changes.iter().map(|change| json!(change)).collect()),
             ("samples", samples),
         ] {
             let count = items.len();
@@ -267,7 +321,7 @@ impl<'a> Run<'a> {
         let is_unsure = self
             .schema_changes
             .iter()
-            .any(|change| change["name"] == table && change["change"] != "created");
+            .any(|change| change.name == table && change.before.is_some());
         let columns = schema::all_columns(self.session, table).ok().filter(|_| !is_unsure);
         let Some(columns) = columns else { return Vec::new() };
         let row = |values: &Vec<Option<Value>>| -> Object {

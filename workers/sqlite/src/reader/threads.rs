@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bulkhead_ipc::Error;
-use bulkhead_worker::Stop;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
+
+use crate::watch::Watch;
 
 const MAX_THREADS: usize = 32;
 /// So that one caller's slow queries leave threads for the others.
@@ -21,10 +22,13 @@ const FIRST_LOOK: Duration = Duration::from_millis(1);
 const LATER_LOOKS: Duration = Duration::from_millis(25);
 /// A job that has run this long no longer counts as using a core.
 const SLOW: Duration = Duration::from_millis(50);
+/// How long an abandoned job is left running, so that others' slow jobs need not start again.
+const LONGEST_REPRIEVE: Duration = Duration::from_secs(30);
 
 pub struct Threads {
     cores: usize,
     queue: Mutex<Queue>,
+    on_abandon: Notify,
 }
 
 struct Job {
@@ -37,6 +41,8 @@ struct Running {
     ticket: u64,
     caller: Arc<str>,
     since: Instant,
+    /// When its call was answered without it.
+    abandoned: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -50,16 +56,15 @@ struct Queue {
 impl Threads {
     pub fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { cores, queue: Mutex::default() }
+        Self { cores, queue: Mutex::default(), on_abandon: Notify::new() }
     }
 
-    /// Runs `job`, calling `look` now and then until it has ended.
+    /// Runs `job`, with a look from `watch` now and then until it has ended.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         caller: &str,
-        stop: &Stop,
+        watch: &Watch,
         job: impl FnOnce() -> T + Send + 'static,
-        look: impl Fn(),
     ) -> Result<T, Error> {
         let (done, mut outcome) = oneshot::channel();
         let ticket = self.enqueue(caller, Box::new(move || drop(done.send(job()))));
@@ -69,18 +74,46 @@ impl Threads {
                 return outcome.map_err(|_| Error::internal("the query's thread panicked"));
             }
             pause = (pause * 2).min(LATER_LOOKS);
-            look();
+            watch.look().inspect_err(|_| self.abandon(ticket))?;
 
             let mut queue = self.queue.lock();
             let Ok(place) = queue.jobs.binary_search_by_key(&ticket, |job| job.ticket) else {
                 continue;
             };
-            if stop.has_fired() {
+            if watch.stop.has_fired() {
                 queue.jobs.remove(place);
-                return Err(stop.error());
+                return Err(watch.stop.error());
             }
             if queue.brisk_threads() < self.cores {
                 self.add_thread(&mut queue, caller);
+            }
+        }
+    }
+
+    fn abandon(&self, ticket: u64) {
+        if let Some(job) = self.queue.lock().running.iter_mut().find(|job| job.ticket == ticket) {
+            job.abandoned = Some(Instant::now());
+            self.on_abandon.notify_one();
+        }
+    }
+
+    pub async fn until_only_abandoned_jobs_are_slow(&self) {
+        loop {
+            let (abandoned_since, others_are_slow) = {
+                let running = &self.queue.lock().running;
+                let is_wanted_and_slow =
+                    |job: &Running| job.abandoned.is_none() && job.since.elapsed() > SLOW;
+                (
+                    running.iter().filter_map(|job| job.abandoned).min(),
+                    running.iter().any(is_wanted_and_slow),
+                )
+            };
+            match abandoned_since {
+                None => self.on_abandon.notified().await,
+                Some(since) if others_are_slow && since.elapsed() < LONGEST_REPRIEVE => {
+                    tokio::time::sleep(LATER_LOOKS).await
+                }
+                Some(_) => return,
             }
         }
     }
@@ -121,7 +154,12 @@ impl Threads {
         match &next {
             Some(Job { ticket, caller, .. }) => {
                 let (ticket, caller) = (*ticket, caller.clone());
-                queue.running.push(Running { ticket, caller, since: Instant::now() });
+                queue.running.push(Running {
+                    ticket,
+                    caller,
+                    since: Instant::now(),
+                    abandoned: None,
+                });
             }
             None => queue.threads -= 1,
         }
