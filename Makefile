@@ -11,7 +11,7 @@ WORKERS = sqlite faircom rest docs plugin
 PACKAGES = $(CURDIR)/target/packages
 
 .PHONY: build install deb rpm demo test test-outside test-data test-root test-farm test-packages \
-	test-kernel faults soak fuzz farm lint bench bench-farm
+	test-kernel faults soak soak-owner fuzz farm lint bench bench-farm
 
 # The same executables go into both packages, whichever flags their tools set.
 build:
@@ -89,11 +89,17 @@ test-kernel:
 	tests/packages/kernel
 
 # As root. Every trial under faults, at full length.
-faults: test test-root soak fuzz
+faults: test test-root soak soak-owner fuzz
 
 soak:
 	BULKHEAD_SOAK_CALLS=1000000 cargo test --locked --release --test suite -- \
 		faults::soak sorts_and_medians --include-ignored --test-threads 1 --nocapture
+
+# As root.
+soak-owner:
+	tests/outside/install system
+	BULKHEAD_OWNER_STEPS=5000 cargo test --locked --release --test suite -- \
+		sqlite::root::twice --ignored --nocapture
 
 # SECONDS for each target, or for those in ONLY.
 fuzz:

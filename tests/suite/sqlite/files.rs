@@ -8,20 +8,16 @@ use std::time::Duration;
 use rusqlite::Connection;
 use serde_json::json;
 
+use super::{MODES, site_in};
 use crate::support::*;
 use crate::{ENDLESS, SMALL};
 
-const MODES: [&str; 2] = ["delete", "wal"];
 const COUNT: &str = "SELECT count(*) FROM t";
-
-fn site_in(mode: &str, sql: &str) -> Site {
-    Site::with_database(&format!("PRAGMA journal_mode = {mode}; {sql}"), "")
-}
 
 #[test]
 fn reading_changes_no_byte_and_leaves_no_file() {
     for mode in MODES {
-        let site = site_in(mode, SMALL);
+        let site = site_in(mode, SMALL, "");
         let before = fs::read(site.path("data/app.db")).unwrap();
         let mut agent = site.stdio();
         assert_eq!(agent.rows(COUNT), json!([[3]]));
@@ -33,7 +29,7 @@ fn reading_changes_no_byte_and_leaves_no_file() {
 #[test]
 fn reads_are_fresh_while_the_owner_opens_writes_and_closes() {
     for mode in MODES {
-        let site = site_in(mode, SMALL);
+        let site = site_in(mode, SMALL, "");
         let mut agent = site.stdio();
         assert_eq!(agent.rows("PRAGMA journal_mode"), json!([[mode]]));
         let mut random = fastrand::Rng::with_seed(6);
@@ -70,7 +66,7 @@ fn readers_that_overlap_see_whole_transactions_and_let_the_owner_write() {
         SELECT i + 1 FROM n LIMIT 400)
         INSERT INTO t SELECT 0, zeroblob(1000) FROM n;";
     for mode in MODES {
-        let site = site_in(mode, accounts);
+        let site = site_in(mode, accounts, "");
         let _daemon = site.daemon();
         let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
@@ -95,7 +91,7 @@ fn readers_that_overlap_see_whole_transactions_and_let_the_owner_write() {
 
 #[test]
 fn a_long_read_gives_way_to_the_owner() {
-    let site = site_in("delete", SMALL);
+    let site = site_in("delete", SMALL, "");
     let mut agent = site.stdio();
     agent.begin_call("run_sql", json!({"query": ENDLESS}));
     agent.process().child("app").wait_until_busy();
@@ -104,7 +100,7 @@ fn a_long_read_gives_way_to_the_owner() {
 
 #[test]
 fn the_owner_can_change_the_journal_mode() {
-    let site = site_in("delete", SMALL);
+    let site = site_in("delete", SMALL, "");
     let mut agent = site.stdio();
     assert_eq!(agent.rows(COUNT), json!([[3]]));
     let owner = site.owner();
@@ -121,7 +117,7 @@ fn the_owner_can_change_the_journal_mode() {
 #[test]
 fn a_replaced_database_is_read_anew() {
     for mode in MODES {
-        let site = site_in(mode, SMALL);
+        let site = site_in(mode, SMALL, "");
         let mut agent = site.stdio();
         let (live, next) = (site.path("data/app.db"), site.path("next.db"));
         for round in 0..9 {
@@ -154,7 +150,7 @@ fn a_replaced_database_is_read_anew() {
 #[test]
 fn a_log_that_a_crash_or_a_copy_left_is_read() {
     for sidecars in [&["-wal"][..], &["-wal", "-shm"]] {
-        let original = site_in("wal", SMALL);
+        let original = site_in("wal", SMALL, "");
         let owner = original.owner();
         owner.execute_batch("INSERT INTO t VALUES (4)").unwrap();
         let site = Site::with_database("", "");
@@ -186,8 +182,8 @@ fn a_locked_database_is_busy_until_it_is_not() {
 
 #[test]
 fn a_link_at_a_sidecars_name_is_not_followed() {
-    let elsewhere = site_in("wal", SMALL);
-    let site = site_in("wal", SMALL);
+    let elsewhere = site_in("wal", SMALL, "");
+    let site = site_in("wal", SMALL, "");
     fs::copy(elsewhere.path("data/app.db"), site.path("data/app.db")).unwrap();
     let owner = elsewhere.owner();
     owner.execute_batch("INSERT INTO t VALUES ('secret')").unwrap();
@@ -217,4 +213,35 @@ fn an_unusable_file_says_why_and_can_be_put_right() {
     assert_has(agent.refused_sql(COUNT, "unavailable"), "permission denied");
     fs::set_permissions(&path, fs::Permissions::from_mode(0o400)).unwrap();
     assert_eq!(agent.rows(COUNT), json!([[3]]));
+}
+
+/// Seeded. The log spans several regions of its index, and is started again now and then.
+#[test]
+fn reads_of_a_long_log_agree_with_the_owner() {
+    let site = site_in("wal", "CREATE TABLE t (id INTEGER PRIMARY KEY, x, filler)", "");
+    let (mut agent, owner, mut random) = (site.stdio(), site.owner(), fastrand::Rng::with_seed(3));
+    owner
+        .execute_batch(
+            "PRAGMA wal_autocheckpoint = 0; PRAGMA synchronous = 0; PRAGMA cache_size = 5",
+        )
+        .unwrap();
+    let sum = "SELECT CAST(total(id * x) + total(length(filler)) AS INTEGER) FROM t";
+    let mut longest = 0;
+    for round in 0..120 {
+        let (first, rows) = (random.u32(..1500), random.u32(1..600));
+        let write = format!(
+            "WITH n (i) AS (SELECT {first} UNION SELECT i + 1 FROM n LIMIT {rows})
+             REPLACE INTO t SELECT i, {round}, zeroblob(3000 + {round}) FROM n"
+        );
+        let step = match random.u8(..24) {
+            0 => "PRAGMA wal_checkpoint(RESTART)".to_owned(),
+            1..4 => format!("BEGIN; {write}; ROLLBACK"),
+            _ => write,
+        };
+        owner.execute_batch(&step).unwrap();
+        let expected: i64 = owner.query_one(sum, [], |row| row.get(0)).unwrap();
+        assert_eq!(agent.rows(sum), json!([[expected]]), "round {round}");
+        longest = longest.max(fs::metadata(site.path("data/app.db-shm")).unwrap().len());
+    }
+    assert!(longest >= 3 * 32_768);
 }
