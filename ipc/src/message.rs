@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{items, text};
@@ -80,6 +81,16 @@ impl Call {
 
     pub fn texts(&self, argument: &str) -> Option<Vec<&str>> {
         Some(items(self.arguments.get(argument)?).map(text).collect())
+    }
+
+    /// The tool as one of a closed set, such as a worker's reads or its writes.
+    pub fn tool_among<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        T::deserialize(StrDeserializer::<serde::de::value::Error>::new(&self.tool)).map_err(|_| {
+            Error::denied(
+                format!("{} cannot be asked for in this way", self.tool),
+                "List the tools.",
+            )
+        })
     }
 
     /// The arguments as the tool's own type.

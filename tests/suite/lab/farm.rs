@@ -23,7 +23,7 @@ fn start(addresses: &str, tftp: PathBuf) -> Lab {
          [boards.default]\n{board}",
         tool("farm/bin").display()
     );
-    Lab::start(site, &settings, true)
+    Lab::start(site, &settings, "dangerous = true")
 }
 
 const SINGLE: &str = "fc_server = 'http://127.0.0.1:18200'\nlg_coordinator = '127.0.0.1:18208'";
@@ -211,7 +211,7 @@ fn fc_mcps_variables_work_and_a_farm_that_is_down_says_so() {
 fn real_uuu_accepts_each_command_line_and_starts_in_its_sandbox() {
     let settings = "tftp_root = 'images'\n[boards.desk]\nbench = true\n\
         usb_paths = ['1:12', '1:13']\nboot_mode_command = ['true']\nserver_ip = '192.0.2.1'";
-    let lab = Lab::start(Site::new(), settings, true);
+    let lab = Lab::start(Site::new(), settings, "dangerous = true");
     let mut agent = lab.site.socket();
     agent.call("lock", on("desk", json!({})));
     let ((_, uboot), (_, rootfs)) = (lab.image("uboot", 5000), lab.image("rootfs", 6000));

@@ -21,10 +21,10 @@ struct Lab {
 }
 
 impl Lab {
-    fn start(site: Site, settings: &str, dangerous: bool) -> Self {
+    fn start(site: Site, settings: &str, switches: &str) -> Self {
         let service = format!(
             "[service]\nsocket = {:?}\nclient_user = '{CLIENT}'\nhelper_user = '{HELPER}'\n\
-             dangerous = {dangerous}",
+             {switches}",
             site.path("lab.sock")
         );
         site.write(

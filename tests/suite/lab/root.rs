@@ -9,7 +9,7 @@ use super::*;
 fn the_root_worker_keeps_little_serves_one_uid_and_has_its_own_switch() {
     let (mut board, tty) = bench::pty();
     let mut lab =
-        Lab::start(Site::new(), &format!("[boards.desk]\nbench = true\ntty = '{tty}'"), false);
+        Lab::start(Site::new(), &format!("[boards.desk]\nbench = true\ntty = '{tty}'"), "");
     let (worker, helper) = (lab.worker.process(), lab.worker.process().child("Helper"));
     assert_eq!([worker.field("status", "Uid"), helper.field("status", "Uid")], ["0", "65534"]);
     for process in [worker, helper] {
@@ -45,6 +45,15 @@ fn the_root_worker_keeps_little_serves_one_uid_and_has_its_own_switch() {
     });
     lab.worker = Lab::start_worker(&lab.site);
     wait_until("it is back", || agent.try_call("unlock", on("desk", json!({}))).is_ok());
+}
+
+#[test]
+#[ignore = "needs root: make test-root"]
+fn the_root_worker_can_be_held_to_reads() {
+    let lab = Lab::start(Site::new(), "[boards.desk]\nbench = true", "writes = false");
+    let mut agent = lab.site.socket();
+    agent.call("status", json!({}));
+    assert_has(agent.refusal("lock", on("desk", json!({})), "denied"), "the worker's own settings");
 }
 
 #[test]

@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use crate::index::Index;
 use crate::pages::Guide;
 use crate::reference::Reference;
+use crate::tools::Read;
 
 pub fn main() -> ExitCode {
     match &Vec::from_iter(std::env::args_os())[..] {
@@ -62,23 +63,23 @@ impl Docs {
         let reference = || {
             self.reference.as_ref().ok_or_else(|| Error::internal("there is no OpenAPI document"))
         };
-        Ok(match call.tool.as_str() {
-            "search_guide" => {
+        Ok(match call.tool_among()? {
+            Read::SearchGuide => {
                 let index = self.index.as_ref().map_err(Error::clone)?;
                 let limit = call.number("limit").unwrap_or(8) as i64;
                 json!({ "results": index.search(text("query"), limit)? })
             }
-            "list_pages" => json!({
+            Read::ListPages => json!({
                 "edition": self.edition(),
                 "total": self.guide.pages.len(),
                 "pages": self.guide.list(offset),
             }),
-            "get_page" => self.guide.page(text("path"), offset, room)?,
-            "list_endpoints" => reference()?.list(call.text("tag"), offset),
-            "get_endpoint" => reference()?.endpoint(text("name"), room)?,
-            "get_schema" => reference()?.schema(text("name"), room)?,
-            "get_example" => reference()?.examples(text("name"))?,
-            _ => reference()?.lifecycle(),
+            Read::GetPage => self.guide.page(text("path"), offset, room)?,
+            Read::ListEndpoints => reference()?.list(call.text("tag"), offset),
+            Read::GetEndpoint => reference()?.endpoint(text("name"), room)?,
+            Read::GetSchema => reference()?.schema(text("name"), room)?,
+            Read::GetExample => reference()?.examples(text("name"))?,
+            Read::GetStatusLifecycle => reference()?.lifecycle(),
         })
     }
 }

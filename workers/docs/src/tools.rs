@@ -1,6 +1,20 @@
 //! The tools, as agents see them.
 
 use bulkhead_ipc::{Argument, Group, Risk, Tool};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Read {
+    SearchGuide,
+    ListPages,
+    GetPage,
+    ListEndpoints,
+    GetEndpoint,
+    GetSchema,
+    GetExample,
+    GetStatusLifecycle,
+}
 
 fn tool(name: &str, about: &str) -> Tool {
     Tool::new(name, Group::Metadata, Risk::Read, about)

@@ -22,9 +22,9 @@ use bulkhead_worker::{Stop, Worker};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::actions::Action;
 use crate::api::{Api, Credentials};
 use crate::sql::SqlRules;
+use crate::tools::{Read, Write};
 
 /// For the fuzz targets.
 pub mod parsers {
@@ -119,9 +119,9 @@ impl Worker for FairCom {
 
     async fn preview(&self, DryRun { call, .. }: DryRun, stop: Stop) -> Result<Preview, Error> {
         let job = Job { source: self, call: &call, stop: &stop };
-        let preview = match call.tool.as_str() {
-            "sql_execute" => sql::preview(job).await?,
-            name => Action::named(name)?.preview(job).await?,
+        let preview = match call.tool_among()? {
+            Write::SqlExecute => sql::preview(job).await?,
+            Write::Action(action) => action.preview(job).await?,
         };
         let report = self.api.scrubbed(Value::Object(preview.report).to_string()).await?;
         Ok(Preview { report: serde_json::from_str(&report).map_err(Error::internal)?, ..preview })
@@ -129,9 +129,9 @@ impl Worker for FairCom {
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
         let job = Job { source: self, call: &commit.call, stop: &stop };
-        let mut result = match commit.call.tool.as_str() {
-            "sql_execute" => sql::commit(job, &commit).await?,
-            name => Action::named(name)?.commit(job, commit.max_risk).await?,
+        let mut result = match commit.call.tool_among()? {
+            Write::SqlExecute => sql::commit(job, &commit).await?,
+            Write::Action(action) => action.commit(job, commit.max_risk).await?,
         };
         result.extend(object! {
             "dry_run_applied": false,
@@ -148,16 +148,16 @@ impl Worker for FairCom {
 
 impl Job<'_> {
     async fn answer(self) -> Result<String, Error> {
-        let result = match self.call.tool.as_str() {
-            "sql_query" => return sql::query(self).await,
-            "sql_query_page" => return sql::query_page(self).await,
-            "list_tables" => tables::list(self).await?,
-            "describe_table" => tables::describe(self).await?,
-            "list_table_columns" => tables::columns(self).await?,
-            "list_table_indexes" => tables::indexes(self).await?,
-            "describe_connector_schema" => actions::describe_schema(self)?,
-            "validate_connector_payloads" => actions::validate_payloads(self).await?,
-            name => Action::named(name)?.read(self).await?,
+        let result = match self.call.tool_among()? {
+            Read::SqlQuery => return sql::query(self).await,
+            Read::SqlQueryPage => return sql::query_page(self).await,
+            Read::ListTables => tables::list(self).await?,
+            Read::DescribeTable => tables::describe(self).await?,
+            Read::ListTableColumns => tables::columns(self).await?,
+            Read::ListTableIndexes => tables::indexes(self).await?,
+            Read::DescribeConnectorSchema => actions::describe_schema(self)?,
+            Read::ValidateConnectorPayloads => actions::validate_payloads(self).await?,
+            Read::Action(action) => action.read(self).await?,
         };
         Ok(self.finish(result))
     }

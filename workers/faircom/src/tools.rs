@@ -1,9 +1,33 @@
 //! The tools that are not rows of the action table.
 
 use bulkhead_ipc::{Argument, Group, Risk, Tool};
+use serde::Deserialize;
 use serde_json::json;
 
-use crate::actions;
+use crate::actions::{self, Action};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Read {
+    SqlQuery,
+    SqlQueryPage,
+    ListTables,
+    DescribeTable,
+    ListTableColumns,
+    ListTableIndexes,
+    DescribeConnectorSchema,
+    ValidateConnectorPayloads,
+    #[serde(untagged, deserialize_with = "Action::that_reads")]
+    Action(&'static Action),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Write {
+    SqlExecute,
+    #[serde(untagged, deserialize_with = "Action::that_writes")]
+    Action(&'static Action),
+}
 
 pub fn all() -> Vec<Tool> {
     let list_tables =

@@ -32,6 +32,7 @@ use nix::unistd::User;
 use crate::request::Request;
 use crate::runner::Runner;
 use crate::settings::Settings;
+use crate::tools::{Change, Read};
 
 /// For the fuzz targets.
 pub mod parsers {
@@ -128,44 +129,50 @@ impl Worker for Lab {
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let request = Request::of(self, &call)?;
         let result = async {
-            match call.tool.as_str() {
-                "console_read" => console::tools::read(request),
-                "console_expect" => console::tools::expect(request, &stop).await,
-                "job_status" => jobs::status(request, &stop).await,
-                "job_log" => jobs::log(request),
-                "get_fc_command" => commands::show(request),
-                "recommend_deploy_method" => deploy::recommend(request).await,
-                _ => queries::answer(request).await,
+            match call.tool_among()? {
+                Read::ConsoleOutput => console::tools::read(request),
+                Read::ConsoleExpect => console::tools::expect(request, &stop).await,
+                Read::JobStatus => jobs::status(request, &stop).await,
+                Read::JobLog => jobs::log(request),
+                Read::GetFcCommand => commands::show(request),
+                Read::RecommendDeployMethod => deploy::recommend(request).await,
+                Read::Query(query) => queries::answer(request, query).await,
             }
         };
         Ok(request.finish(stop.limit(result).await??))
     }
 
     async fn preview(&self, DryRun { call, .. }: DryRun, stop: Stop) -> Result<Preview, Error> {
-        stop.limit(deploy::preview(Request::of(self, &call)?)).await?
+        stop.limit(deploy::preview(Request::of(self, &call)?, call.tool_among()?)).await?
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
         let request = Request::of(self, &commit.call)?;
+        let change = commit.call.tool_among()?;
+        // It waits for the board, and keeps to the deadline itself.
+        let is_lock = matches!(change, Change::Lock);
         let result = async {
-            match commit.call.tool.as_str() {
-                "unlock" => locks::unlock(request).await,
-                "set_comment" => commands::set_comment(request).await,
-                "fc_command" => commands::run(request, commit.max_risk).await,
-                "boot_mode_switch" => deploy::switch_boot_mode(request).await,
-                "console_open" => console::tools::open(request).await,
-                "console_send" => console::tools::send(request).await,
-                "console_close" => console::tools::close(request),
-                "job_cancel" => jobs::cancel(request).await,
-                _ => deploy::begin(self, request, commit.fingerprint.as_deref()).await,
+            match change {
+                Change::Lock => locks::lock(self, request, &stop).await,
+                Change::Unlock => locks::unlock(request).await,
+                Change::SetComment => commands::set_comment(request).await,
+                Change::FcCommand => commands::run(request, commit.max_risk).await,
+                Change::BootModeSwitch => deploy::switch_boot_mode(request).await,
+                Change::ConsoleOpen => console::tools::open(request).await,
+                Change::ConsoleSend => console::tools::send(request).await,
+                Change::ConsoleClose => console::tools::close(request),
+                Change::JobCancel => jobs::cancel(request).await,
+                Change::Deploy(deploy) => {
+                    deploy::begin(self, request, deploy, commit.fingerprint.as_deref()).await
+                }
             }
         };
-        let result = match commit.call.tool.as_str() {
-            "lock" => locks::lock(self, request, &stop).await,
-            _ => stop
-                .limit(result)
+        let result = if is_lock {
+            result.await
+        } else {
+            stop.limit(result)
                 .await
-                .unwrap_or_else(|late| Err(Error::outcome_unknown(&late.message))),
+                .unwrap_or_else(|late| Err(Error::outcome_unknown(&late.message)))
         };
         // Its own record, which a subverted front cannot leave out.
         let outcome =

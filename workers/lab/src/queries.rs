@@ -9,15 +9,16 @@ use serde_json::{Value, json};
 
 use crate::farm::{self, Place};
 use crate::settings::unset;
+use crate::tools::Query;
 use crate::{Lab, Request, names};
 
-pub async fn answer(request: Request<'_>) -> Result<Object, Error> {
+pub async fn answer(request: Request<'_>, query: Query) -> Result<Object, Error> {
     let lab = request.lab;
-    match request.call.tool.as_str() {
-        "status" => status(request).await,
-        "advanced_features" => features(lab, request.board()?).await,
-        "get_console_names" => console_names(request).await,
-        "all_locks" => {
+    match query {
+        Query::Status => status(request).await,
+        Query::AdvancedFeatures => features(lab, request.board()?).await,
+        Query::GetConsoleNames => console_names(request).await,
+        Query::AllLocks => {
             let mut listed = Vec::new();
             for instance in farm::instances(lab).await? {
                 listed.push(format!(
@@ -28,7 +29,7 @@ pub async fn answer(request: Request<'_>) -> Result<Object, Error> {
             }
             Ok(object! { "locks_info": listed.join("\n"), "leases": lab.locks.all() })
         }
-        "cluster_info" => {
+        Query::ClusterInfo => {
             let instances = match request.text("resource_id") {
                 Some(_) => Vec::from_iter(farm::board(lab, request.board()?, "").await?.1),
                 None => farm::instances(lab).await?,
@@ -41,13 +42,12 @@ pub async fn answer(request: Request<'_>) -> Result<Object, Error> {
             });
             Ok(object! { "cluster_info": Vec::from_iter(lines).join("\n") })
         }
-        "get_board_server_ip" => {
+        Query::GetBoardServerIp => {
             let address = server_ip(lab, request.board()?)
                 .ok_or_else(|| unset("server_ip for this board"))?;
             Ok(object! { "board_server_ip": address, "retrieved_at": jiff::Timestamp::now() })
         }
-        "list_available_boards" => predeployed_boards(lab).await,
-        other => Err(Error::internal(format!("no tool {other} reads"))),
+        Query::ListAvailableBoards => predeployed_boards(lab).await,
     }
 }
 

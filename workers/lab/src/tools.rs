@@ -1,8 +1,64 @@
 //! The tools, as agents see them.
 
 use bulkhead_ipc::{Argument, Group, Risk, Tool};
+use serde::Deserialize;
 
 use crate::deploy::ROLES;
+
+/// The tools that change nothing.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Read {
+    #[serde(rename = "console_read")]
+    ConsoleOutput,
+    ConsoleExpect,
+    JobStatus,
+    JobLog,
+    GetFcCommand,
+    RecommendDeployMethod,
+    #[serde(untagged)]
+    Query(Query),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    Status,
+    AdvancedFeatures,
+    GetConsoleNames,
+    AllLocks,
+    ClusterInfo,
+    GetBoardServerIp,
+    ListAvailableBoards,
+}
+
+/// The tools that change something.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Lock,
+    Unlock,
+    SetComment,
+    FcCommand,
+    BootModeSwitch,
+    ConsoleOpen,
+    ConsoleSend,
+    ConsoleClose,
+    JobCancel,
+    #[serde(untagged)]
+    Deploy(Deploy),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deploy {
+    FlashUsbBootNexus,
+    FlashUsbBootUri,
+    FlashNonUsbBootUri,
+    GetUbootConfigNexus,
+    GetUbootConfigUri,
+    FlashLivedeploy,
+}
 
 fn tool(name: &str, risk: Risk, about: &str) -> Tool {
     let group = if risk == Risk::Read { Group::Query } else { Group::Write };

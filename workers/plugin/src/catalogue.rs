@@ -186,7 +186,7 @@ impl Catalogue {
             Form::Resource(_) => {
                 ReadResourceRequest::new(call.parse::<ReadResourceRequestParams>()?).into()
             }
-            _ => CallToolRequest::new(
+            Form::Tool | Form::Unlisted | Form::Dispatcher => CallToolRequest::new(
                 CallToolRequestParams::new(name.clone()).with_arguments(call.arguments),
             )
             .into(),

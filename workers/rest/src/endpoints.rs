@@ -146,6 +146,18 @@ impl Api {
         Ok(Self { base_path: document.base_path(), document, endpoints })
     }
 
+    pub fn read(&self, name: &str) -> Result<&Endpoint, Error> {
+        let endpoint = Some(self.find(name)?).filter(|endpoint| endpoint.risk == Risk::Read);
+        endpoint
+            .ok_or_else(|| Error::denied(format!("{name} is a write"), "Use the tool for writes."))
+    }
+
+    pub fn write(&self, name: &str) -> Result<&Endpoint, Error> {
+        let endpoint = Some(self.find(name)?).filter(|endpoint| endpoint.risk > Risk::Read);
+        endpoint
+            .ok_or_else(|| Error::denied(format!("{name} is a read"), "Use the tool for reads."))
+    }
+
     pub fn find(&self, name: &str) -> Result<&Endpoint, Error> {
         self.endpoints.get(name).ok_or_else(|| {
             let hint = suggest::hint(

@@ -26,7 +26,8 @@ use bulkhead_worker::{Stop, Worker, lengthy};
 use serde::Deserialize;
 
 use crate::auth::Auth;
-use crate::endpoints::{Api, Selection};
+use crate::endpoints::{Api, Endpoint, Selection};
+use crate::tools::Read;
 
 const DOCUMENT_TIME: Duration = Duration::from_secs(10);
 
@@ -121,10 +122,9 @@ impl Rest {
         }
     }
 
-    async fn run(&self, call: &Call, stop: &Stop) -> Result<String, Error> {
-        let api = self.api()?;
-        let endpoint = api.find(&call.tool)?;
-        let request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;
+    async fn run(&self, endpoint: &Endpoint, call: &Call, stop: &Stop) -> Result<String, Error> {
+        let request =
+            request::build(&self.upstream.base_url, self.api()?, endpoint, &call.arguments)?;
         let (response, secrets) = self.send(&request, endpoint.risk, stop).await?;
         let fields = call.texts(tools::FIELDS);
         let reading = reply::Reading {
@@ -242,15 +242,16 @@ impl Worker for Rest {
     }
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
-        match tools::answer(self.api()?, &call, self.max_result_bytes) {
-            Some(answer) => answer,
-            None => stop.limit(self.run(&call, &stop)).await?,
+        let api = self.api()?;
+        match call.tool_among()? {
+            Read::Own(own) => tools::answer(api, own, &call, self.max_result_bytes),
+            Read::Operation(name) => stop.limit(self.run(api.read(&name)?, &call, &stop)).await?,
         }
     }
 
     async fn preview(&self, DryRun { call, .. }: DryRun, _: Stop) -> Result<Preview, Error> {
         let api = self.api()?;
-        let endpoint = api.find(&call.tool)?;
+        let endpoint = api.write(&call.tool)?;
         let mut request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;
         self.auth.sign(&mut request, bulkhead_ipc::MASK)?;
         let mut report = object! {
@@ -265,7 +266,8 @@ impl Worker for Rest {
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {
-        let outcome = stop.limit(self.run(&commit.call, &stop)).await;
+        let endpoint = self.api()?.write(&commit.call.tool)?;
+        let outcome = stop.limit(self.run(endpoint, &commit.call, &stop)).await;
         outcome.unwrap_or_else(|late| Err(Error::outcome_unknown(&late.message)))
     }
 }

@@ -5,6 +5,7 @@ use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Argument, Call, Error, Form, Group, Risk, Tool};
 use bulkhead_openapi::Body;
 use bulkhead_worker::fitted;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::endpoints::{Api, Endpoint};
@@ -19,6 +20,21 @@ const LISTED_SCHEMA_BYTES: usize = 4000;
 /// Enough for the front to check an argument's type.
 const UNLISTED_SCHEMA_BYTES: usize = 60;
 const FOUND: usize = 20;
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum Read {
+    Own(Own),
+    /// A name to look up in the API.
+    Operation(String),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Own {
+    SearchOperations,
+    DescribeOperation,
+}
 
 pub fn all(api: &Api) -> Vec<Tool> {
     let each = |bytes| {
@@ -92,19 +108,15 @@ fn declare(api: &Api, name: &str, endpoint: &Endpoint, schema_bytes: usize) -> T
     ))
 }
 
-/// `None` if the call is for an operation.
-pub fn answer(api: &Api, call: &Call, max_bytes: usize) -> Option<Result<String, Error>> {
+pub fn answer(api: &Api, own: Own, call: &Call, max_bytes: usize) -> Result<String, Error> {
     let text = |name| call.text(name).unwrap_or_default();
-    let result = match call.tool.as_str() {
-        "search_operations" => {
-            Ok(search(api, text("query"), call.number("offset").unwrap_or(0) as usize))
+    let result = match own {
+        Own::SearchOperations => {
+            search(api, text("query"), call.number("offset").unwrap_or(0) as usize)
         }
-        "describe_operation" => {
-            api.find(text("operation")).map(|endpoint| describe(api, endpoint, max_bytes))
-        }
-        _ => return None,
+        Own::DescribeOperation => describe(api, api.find(text("operation"))?, max_bytes),
     };
-    Some(result.map(|result| fitted(result, max_bytes)))
+    Ok(fitted(result, max_bytes))
 }
 
 fn describe(api: &Api, endpoint: &Endpoint, max_bytes: usize) -> Value {

@@ -1,6 +1,7 @@
 //! The tools, as agents see them.
 
 use bulkhead_ipc::{Argument, Bounds, Call, Group, Risk, Tool};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::fault::Fault;
@@ -15,17 +16,39 @@ pub fn all() -> Vec<Tool> {
     .concat()
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Read {
+    RunSql,
+    ListTables,
+    SearchSchema,
+    DescribeTable,
+    #[serde(untagged)]
+    Analytics(analytics::tools::Read),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Write {
+    SqlExecute,
+}
+
 pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
-    if call.tool == "run_sql" {
-        return query::run_sql(session, &call.parse()?, bounds);
+    // All but the first run many statements, which then agree with each other.
+    match call.tool_among()? {
+        Read::RunSql => query::run_sql(session, &call.parse()?, bounds),
+        Read::ListTables => session
+            .in_snapshot(|| Ok(schema::list_tables(session, &call.parse()?, bounds)?.to_string())),
+        Read::SearchSchema => {
+            session.in_snapshot(|| schema::search(session, &call.parse()?, bounds))
+        }
+        Read::DescribeTable => {
+            session.in_snapshot(|| schema::describe_table(session, &call.parse()?))
+        }
+        Read::Analytics(tool) => {
+            session.in_snapshot(|| analytics::answer(session, tool, call, bounds))
+        }
     }
-    // These run many statements, which then agree with each other and share one lock.
-    session.in_snapshot(|| match call.tool.as_str() {
-        "list_tables" => Ok(schema::list_tables(session, &call.parse()?, bounds)?.to_string()),
-        "search_schema" => schema::search(session, &call.parse()?, bounds),
-        "describe_table" => schema::describe_table(session, &call.parse()?),
-        _ => analytics::answer(session, call, bounds),
-    })
 }
 
 fn list_tables() -> Tool {

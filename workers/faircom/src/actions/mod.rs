@@ -13,6 +13,7 @@ mod table;
 use bulkhead_ipc::{
     Argument, Code, Error, Group, Object, Preview, Risk, Tool, mask_secrets, object,
 };
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use self::draft::Draft;
@@ -43,11 +44,21 @@ pub fn tools() -> impl Iterator<Item = Tool> {
 }
 
 impl Action {
-    pub fn named(name: &str) -> Result<&'static Self, Error> {
-        ACTIONS
-            .iter()
-            .find(|action| action.name == name)
-            .ok_or_else(|| Error::internal(format!("no tool {name}")))
+    pub fn that_reads<'de, D: Deserializer<'de>>(name: D) -> Result<&'static Self, D::Error> {
+        Self::named(name, |action| action.risk == Risk::Read)
+    }
+
+    pub fn that_writes<'de, D: Deserializer<'de>>(name: D) -> Result<&'static Self, D::Error> {
+        Self::named(name, |action| action.risk > Risk::Read)
+    }
+
+    fn named<'de, D: Deserializer<'de>>(
+        name: D,
+        is_wanted: fn(&Self) -> bool,
+    ) -> Result<&'static Self, D::Error> {
+        let name = String::deserialize(name)?;
+        let found = ACTIONS.iter().find(|action| action.name == name && is_wanted(action));
+        found.ok_or_else(|| serde::de::Error::custom("no such action"))
     }
 
     fn is_about_connectors(&self) -> bool {

@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 use self::plan::Plan;
 pub use self::recommend::recommend;
 use crate::farm::Place;
+use crate::tools::Deploy;
 use crate::{Lab, Request};
 
 pub const ROLES: [&str; 4] = ["uboot", "dtb", "kernel", "rootfs"];
 
-pub async fn preview(request: Request<'_>) -> Result<Preview, Error> {
+pub async fn preview(request: Request<'_>, deploy: Deploy) -> Result<Preview, Error> {
     let board = request.free_board()?;
-    let plan = Plan::of(request, board).await?;
+    let plan = Plan::of(request, deploy, board).await?;
     let (mut shown, mut digests, mut failure) = (Object::new(), Object::new(), None);
     for image in &plan.images {
         let mut facts = object! { "uri": image.uri, "sha256": image.sha256, "bytes": null };
@@ -54,9 +55,10 @@ pub async fn preview(request: Request<'_>) -> Result<Preview, Error> {
 pub async fn begin(
     lab: &Arc<Lab>,
     request: Request<'_>,
+    deploy: Deploy,
     fingerprint: Option<&str>,
 ) -> Result<Object, Error> {
-    let mut plan = Plan::of(request, request.free_board()?).await?;
+    let mut plan = Plan::of(request, deploy, request.free_board()?).await?;
     // What was previewed is what must be flashed.
     let previewed: Value =
         fingerprint.and_then(|digests| serde_json::from_str(digests).ok()).unwrap_or_default();

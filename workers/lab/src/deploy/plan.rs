@@ -9,6 +9,7 @@ use super::images::Image;
 use super::usb::{self, BootMode};
 use crate::runner::{Program, filled};
 use crate::settings::{Board, unset};
+use crate::tools::Deploy;
 use crate::{Request, names, queries};
 
 pub enum Step {
@@ -68,7 +69,7 @@ pub fn tftp_name(board: &str, role: &str) -> String {
 }
 
 impl Plan {
-    pub async fn of(request: Request<'_>, board: &str) -> Result<Self, Error> {
+    pub async fn of(request: Request<'_>, deploy: Deploy, board: &str) -> Result<Self, Error> {
         let mut plan = Self {
             method: "livedeploy",
             board: board.to_owned(),
@@ -78,12 +79,14 @@ impl Plan {
             nfs_export: None,
         };
         let settings = request.lab.settings.board(board);
-        match request.call.tool.as_str() {
-            "get_uboot_config_nexus" => plan.predeploy(request)?,
-            "flash_non_usb_boot_uri" => plan.write_storage(request, settings)?,
-            "flash_usb_boot_nexus" | "flash_usb_boot_uri" => plan.boot_by_usb(request, settings)?,
-            "get_uboot_config_uri" => plan.save_boot(request, settings).await?,
-            _ => plan.livedeploy(request, settings).await?,
+        match deploy {
+            Deploy::GetUbootConfigNexus => plan.predeploy(request)?,
+            Deploy::FlashNonUsbBootUri => plan.write_storage(request, settings)?,
+            Deploy::FlashUsbBootNexus | Deploy::FlashUsbBootUri => {
+                plan.boot_by_usb(request, settings)?
+            }
+            Deploy::GetUbootConfigUri => plan.save_boot(request, settings).await?,
+            Deploy::FlashLivedeploy => plan.livedeploy(request, settings).await?,
         }
         Ok(plan)
     }

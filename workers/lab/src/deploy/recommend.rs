@@ -85,7 +85,7 @@ pub async fn recommend(request: Request<'_>) -> Result<Object, Error> {
         arguments
             .extend(matches!(way, UuuStorage).then(|| ("boot_target".to_owned(), json!(target))));
         let call = Call { tool: tool.to_owned(), arguments, ..request.call.clone() };
-        match Plan::of(Request { call: &call, ..request }, board).await {
+        match Plan::of(Request { call: &call, ..request }, call.tool_among()?, board).await {
             Ok(plan) => options.push(json!({
                 "method": if matches!(way, UuuStorage) { plan.method } else { method },
                 "boot_device": format!("{device} boot"),

@@ -14,9 +14,11 @@ mod view;
 
 use std::collections::BTreeMap;
 
-use bulkhead_ipc::{Bounds, Call, Error};
+use bulkhead_ipc::{Bounds, Call};
 use serde::Deserialize;
+use serde_json::Value;
 
+use self::tools::Read;
 use self::view::View;
 use crate::fault::Fault;
 use crate::session::Session;
@@ -33,23 +35,19 @@ pub struct TableSettings {
     columns: BTreeMap<String, String>,
 }
 
-pub fn answer(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fault> {
-    let table = call.text("table");
-    if call.tool == "info" {
-        return guides::info(session, bounds);
-    }
-    let view = View::of(session, table)?;
-    match call.tool.as_str() {
-        "query_rows" => rows::query(&view, &call.parse()?, bounds),
-        "get_row" => rows::get(&view, &call.arguments["key"]),
-        "sample" => rows::sample(&view, bounds),
-        "aggregate_stats" => groups::aggregate(&view, &call.parse()?, bounds),
-        "rate_analysis" => groups::rates(&view, &call.parse()?, bounds),
-        "describe_column" | "stats" => summary::describe(&view, &call.parse()?, bounds),
-        "explore_dataset" => Ok(guides::explore(&view)),
-        "analyse_outcome" => guides::analyse_outcome(&view, &call.parse()?),
-        "data_quality_report" => guides::data_quality(&view),
-        other => Err(Error::internal(format!("no tool {other} reads")).into()),
+pub fn answer(session: &Session, tool: Read, call: &Call, bounds: Bounds) -> Result<String, Fault> {
+    let view = || View::of(session, call.text("table"));
+    match tool {
+        Read::Info => guides::info(session, bounds),
+        Read::QueryRows => rows::query(&view()?, &call.parse()?, bounds),
+        Read::GetRow => rows::get(&view()?, call.arguments.get("key").unwrap_or(&Value::Null)),
+        Read::Sample => rows::sample(&view()?, bounds),
+        Read::AggregateStats => groups::aggregate(&view()?, &call.parse()?, bounds),
+        Read::RateAnalysis => groups::rates(&view()?, &call.parse()?, bounds),
+        Read::DescribeColumn | Read::Stats => summary::describe(&view()?, &call.parse()?, bounds),
+        Read::ExploreDataset => Ok(guides::explore(&view()?)),
+        Read::AnalyseOutcome => guides::analyse_outcome(&view()?, &call.parse()?),
+        Read::DataQualityReport => guides::data_quality(&view()?),
     }
 }
 

@@ -1,7 +1,24 @@
 //! The analytics tools, resources and prompts, as agents see them.
 
 use bulkhead_ipc::{Argument, Form, Group, Risk, Tool};
+use serde::Deserialize;
 use serde_json::json;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Read {
+    QueryRows,
+    GetRow,
+    AggregateStats,
+    RateAnalysis,
+    DescribeColumn,
+    Info,
+    Sample,
+    Stats,
+    ExploreDataset,
+    AnalyseOutcome,
+    DataQualityReport,
+}
 
 pub fn all() -> Vec<Tool> {
     let column = || Argument::string("column", "A column or label.");

@@ -3,6 +3,8 @@
 use bulkhead_ipc::{Call, Error};
 use serde_json::Value;
 
+use crate::tools::Write;
+
 const MAX_STATEMENTS: usize = 1000;
 
 /// Statements with their parameters, which apply together or not at all.
@@ -10,6 +12,7 @@ pub struct Script(pub Vec<(String, Value)>);
 
 impl Script {
     pub fn of(call: &Call) -> Result<Self, Error> {
+        let Write::SqlExecute = call.tool_among()?;
         let params = call.arguments.get("params").cloned().unwrap_or_default();
         let statements = match call.arguments.get("statement") {
             Some(Value::String(sql)) => return Ok(Self(vec![(sql.clone(), params)])),
