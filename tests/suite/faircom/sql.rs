@@ -337,3 +337,29 @@ fn table_tools_read_fields_and_indexes_and_name_what_is_missing() {
         );
     }
 }
+
+#[test]
+fn a_commit_copies_only_the_values_that_were_there_at_its_preview() {
+    let server = FairCom::start(
+        "CREATE TABLE staging (id, amount); CREATE TABLE paid (id, amount, at);
+         INSERT INTO staging VALUES (1, 10); INSERT INTO paid VALUES (1, 0, 0), (2, 0, 0)",
+    );
+    let site = server.site("writes = 'preview'");
+    let mut agent = site.stdio();
+    for statement in [
+        "INSERT INTO paid SELECT id + 9, amount, CURRENT_TIMESTAMP FROM staging WHERE id = ?",
+        "INSERT INTO paid VALUES (9, (SELECT max(amount) FROM staging WHERE id = ?), 0)",
+        "UPDATE paid SET at = 1, amount = (SELECT amount FROM staging s WHERE s.id = paid.id) WHERE id = ?",
+        "UPDATE paid SET (at, amount) = (SELECT id, amount FROM staging s WHERE s.id = paid.id) WHERE id = ?",
+    ] {
+        let change = json!({ "statement": statement, "params": [1] });
+        assert_eq!(agent.call("sql_execute", with("dry_run", &change))["would_succeed"], true);
+        server.state().database.execute_batch("UPDATE staging SET amount = amount + 1").unwrap();
+        agent.refusal("sql_execute", with("confirm", &change), "conflict");
+        agent.call("sql_execute", with("dry_run", &change));
+        if statement.contains("CURRENT") {
+            std::thread::sleep(std::time::Duration::from_millis(1100));
+        }
+        agent.call("sql_execute", with("confirm", &change));
+    }
+}

@@ -21,6 +21,11 @@ pub struct Aim {
     pub fingerprint: Option<String>,
 }
 
+pub struct Rows {
+    samples: Vec<Value>,
+    pub digest: String,
+}
+
 impl Change<'_> {
     async fn count(&self, rows: &str, params: &[Value]) -> Result<u64, Error> {
         let response =
@@ -63,7 +68,8 @@ impl Change<'_> {
                         .count() as u64
                 }),
             };
-            let fingerprint = counted_from.and(rows).map(|rows| rows.to_string());
+            let sources = self.digest_of_sources(("", &[])).await?;
+            let fingerprint = (!sources.is_empty()).then(|| format!("{rows:?}:{sources}"));
             return Ok(Aim { rows, fingerprint, ..Aim::default() });
         }
 
@@ -83,9 +89,15 @@ impl Change<'_> {
             .await?;
             Records::of(&beyond)?.data.is_empty()
         };
-        let response =
-            select(self.job, &format!("SELECT * FROM {aimed_at}"), params, 0, ROWS_DIGESTED)
-                .await?;
+        let Rows { samples, digest } =
+            self.read_rows(&format!("SELECT * FROM {aimed_at}"), params).await?;
+        let fingerprint =
+            Some(format!("{rows}:{digest}:{}", self.digest_of_sources((&aimed_at, params)).await?));
+        Ok(Aim { rows: Some(rows), is_whole_table, samples, fingerprint })
+    }
+
+    pub async fn read_rows(&self, query: &str, params: &[Value]) -> Result<Rows, Error> {
+        let response = select(self.job, query, params, 0, ROWS_DIGESTED).await?;
         let mut texts = Vec::from_iter(Records::of(&response)?.data.iter().map(|row| row.get()));
         let samples = texts
             .iter()
@@ -94,8 +106,7 @@ impl Change<'_> {
             .map(|row| sample(row))
             .collect();
         texts.sort_unstable();
-        let fingerprint = Some(format!("{rows}:{}", hex::encode(Sha256::digest(texts.concat()))));
-        Ok(Aim { rows: Some(rows), is_whole_table, samples, fingerprint })
+        Ok(Rows { samples, digest: hex::encode(Sha256::digest(texts.concat())) })
     }
 }
 

@@ -7,6 +7,7 @@ mod query;
 mod records;
 mod rollback;
 mod rules;
+mod sources;
 mod statement;
 
 pub use execute::{commit, preview};
