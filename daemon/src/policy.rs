@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
+const ANONYMOUS: &str = "anonymous";
+
 pub type TokenDigest = [u8; 32];
 
 pub fn digest_of(token: &str) -> TokenDigest {
@@ -129,7 +131,7 @@ impl Policy {
             Credential::Peer(peer) => format!("uid:{}", peer.uid),
             Credential::Stdio => format!("uid:{}", nix::unistd::geteuid()),
             Credential::Token(_) => format!("token:{name}"),
-            Credential::Anonymous => "anonymous".to_owned(),
+            Credential::Anonymous => ANONYMOUS.to_owned(),
         };
         Some(Caller { name, identity, rules })
     }
@@ -164,6 +166,15 @@ impl Caller<'_> {
 
     pub fn is_approver(&self) -> bool {
         self.rules.iter().any(|rule| rule.approver)
+    }
+
+    pub fn approves_for(&self, source: &str) -> bool {
+        self.is_approver() && self.sees_source(source)
+    }
+
+    /// Whether a call recorded under `identity` was this caller's. Anonymous ones cannot be told apart.
+    pub fn is(&self, identity: &str) -> bool {
+        self.identity == identity && identity != ANONYMOUS
     }
 
     pub fn groups(&self) -> Vec<Group> {

@@ -10,6 +10,7 @@ mod channel;
 mod error;
 pub mod frame;
 pub mod json;
+mod masking;
 mod message;
 mod room;
 mod scrub;
@@ -20,6 +21,7 @@ mod tool;
 
 pub use channel::Channel;
 pub use error::{Code, Error};
+pub use masking::Masking;
 pub use message::{
     Call, Commit, Confinement, Description, DryRun, Preview, Progress, Reply, Request,
 };

@@ -77,6 +77,12 @@ pub fn is_secret_name(name: &str) -> bool {
     SECRET_WORDS.iter().any(|word| letters.contains(word))
 }
 
+/// Whether it is all but sure to: `apiKey` and `access_token`, but not `max_tokens` or `token1`.
+pub(crate) fn ends_in_secret_word(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    SECRET_WORDS.iter().chain(&["secretkey", "accesskey"]).any(|word| name.ends_with(word))
+}
+
 /// Masks, at any depth, each value whose key suggests a secret.
 pub fn mask_secrets(value: &mut Value) {
     match value {

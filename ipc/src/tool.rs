@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Error, Object};
+use crate::{Error, Masking, Object};
 
 /// What roles grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +87,8 @@ pub struct Tool {
     /// Arguments that work, shown to a caller who gets them wrong.
     #[serde(default)]
     pub example: Object,
+    #[serde(default)]
+    pub masking: Masking,
 }
 
 impl Tool {
@@ -108,6 +110,7 @@ impl Tool {
             aliases: BTreeMap::new(),
             second_types: BTreeMap::new(),
             example: Object::new(),
+            masking: Masking::default(),
         }
     }
 
@@ -128,6 +131,22 @@ impl Tool {
         if let Value::Object(known) = self.schema.entry("properties").or_insert(json!({})) {
             known.insert(name, schema);
         }
+        self
+    }
+
+    /// For a tool whose arguments someone else has named: takes from its schema which are secret.
+    #[must_use]
+    pub fn masked_by_schema(mut self) -> Self {
+        let mut masking = Masking::default();
+        let root = Value::Object(self.schema.clone());
+        let resolve = |schema| {
+            let pointer = Value::get(schema, "$ref")?.as_str()?.strip_prefix('#')?;
+            root.pointer(pointer)
+        };
+        for (name, schema) in crate::json::entries(&root["properties"]) {
+            masking.learn(name, schema, &|schema| resolve(schema).unwrap_or(schema));
+        }
+        self.masking = masking;
         self
     }
 

@@ -1,7 +1,7 @@
 //! Where the log lives. Each running instance has a file, and so a chain, of its own.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -60,7 +60,7 @@ pub fn all(configured: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Reads a log, whether or not it is compressed.
-pub fn reader(file: File) -> io::Result<Box<dyn BufRead>> {
+pub fn reader<'a>(file: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     let mut file = BufReader::new(file);
     Ok(match is_compressed(&mut file)? {
         true => Box::new(BufReader::new(MultiGzDecoder::new(file))),

@@ -40,6 +40,11 @@ impl Audit {
         self.append(event, Part::Decision).await
     }
 
+    /// For a decision that was recorded and then could not be applied.
+    pub fn void(&self, decision: u64, why: &'static str) {
+        let _ = self.orders.send(Order::Void(decision, why));
+    }
+
     /// Returns the record's number once it is on disk.
     pub async fn intent(&self, event: Object) -> Result<u64, Error> {
         self.append(event, Part::Intent).await

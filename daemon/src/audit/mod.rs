@@ -9,6 +9,9 @@ mod writer;
 
 pub use handle::Audit;
 pub use record::Record;
-pub use redact::{arguments_digest, mask_json_text, redacted};
+pub use redact::{arguments_digest, arguments_within, masked_unchecked};
 pub use verify::Verifier;
 pub use writer::LogFiles;
+
+/// Of arguments, in a preview's record and in what is kept in memory. An intent has them all.
+pub const SHORT_ARGUMENT_BYTES: usize = 16 << 10;

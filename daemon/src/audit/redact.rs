@@ -1,25 +1,34 @@
-//! Arguments as they may be stored and shown.
+//! Arguments as they are stored.
 
-use bulkhead_ipc::{MASK, Object, is_secret_name};
+use bulkhead_ipc::{MASK, Object, clipped, is_secret_name, mask_secrets, object};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-/// Masks each value whose key suggests a secret.
-pub fn redacted(arguments: &Object) -> Value {
-    let mut arguments = json!(arguments);
-    bulkhead_ipc::mask_secrets(&mut arguments);
+/// For a call that was refused as it came, before its arguments were checked against any tool's.
+/// Nothing was executed, so whatever could be a secret is masked, also in an object sent as text.
+pub fn masked_unchecked(arguments: Object) -> Value {
+    fn mask_json_text(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(mask_json_text),
+            Value::Object(fields) => fields.values_mut().for_each(mask_json_text),
+            Value::String(text) if text.trim().starts_with(['{', '[']) && is_secret_name(text) => {
+                *value = MASK.into();
+            }
+            _ => {}
+        }
+    }
+    let mut arguments = Value::Object(arguments);
+    mask_json_text(&mut arguments);
+    mask_secrets(&mut arguments);
     arguments
 }
 
-/// For arguments as they came: an object that was sent as text has no keys yet to be masked by.
-pub fn mask_json_text(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(mask_json_text),
-        Value::Object(fields) => fields.values_mut().for_each(mask_json_text),
-        Value::String(text) if text.trim().starts_with(['{', '[']) && is_secret_name(text) => {
-            *value = MASK.into();
-        }
-        _ => {}
+/// A record's keys for its arguments, of which only the start is kept if they are over `room`.
+pub fn arguments_within(arguments: &Value, room: usize) -> Object {
+    let text = arguments.to_string();
+    match text.len() <= room {
+        true => object! { "arguments": arguments },
+        false => object! { "arguments_start": clipped(&text, room), "arguments_bytes": text.len() },
     }
 }
 

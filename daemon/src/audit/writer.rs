@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 use tracing::{error, info};
 
 use super::record::TORN_MARK;
-use super::{Record, files};
+use super::{Record, SHORT_ARGUMENT_BYTES, arguments_within, files};
 use crate::text::random_hex;
 
 const RECENT_RECORDS: usize = 100;
-/// Several times the longest record.
+/// Doubled until it holds a whole record.
 const TAIL_BYTES: i64 = 256 << 10;
 /// How soon the chain's head reaches the operator's log, and an outcome the disk.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -35,6 +35,7 @@ type Written = Result<u64, String>;
 pub enum Order {
     Use(Result<LogFiles, String>),
     Append(Entry, oneshot::Sender<Written>),
+    Void(u64, &'static str),
     Settle(oneshot::Sender<Written>),
 }
 
@@ -51,6 +52,8 @@ pub enum Part {
     Intent,
     /// Of the intent with this number. Tried again until it is written.
     Outcome(u64),
+    /// Says that the decision with this number has had no effect. Also tried again.
+    Void(u64),
 }
 
 pub struct Writer {
@@ -105,6 +108,7 @@ impl Writer {
                     self.confirm(&mut awaiting_sync);
                     self.use_files(files);
                 }
+                Order::Void(decision, why) => self.void(decision, why),
                 Order::Settle(done) => {
                     self.settle();
                     drop(done);
@@ -130,12 +134,15 @@ impl Writer {
     fn confirm(&mut self, awaiting_sync: &mut Vec<(u64, Part, oneshot::Sender<Written>)>) {
         let synced = if awaiting_sync.is_empty() { Ok(()) } else { self.sync() };
         for (seq, part, done) in awaiting_sync.drain(..) {
-            if synced.is_err() && part == Part::Intent {
-                self.close_intent(
-                    seq,
-                    Code::Unavailable,
-                    "the intent could not be synced, so the write was not sent",
-                );
+            match (&synced, part) {
+                (Ok(()), _) => {}
+                (Err(_), Part::Intent) => {
+                    let why = "the intent could not be synced, so the write was not sent";
+                    self.close_intent(seq, Code::Unavailable, why);
+                }
+                (Err(_), _) => {
+                    self.void(seq, "the decision could not be synced, so it was not applied")
+                }
             }
             let _ = done.send(synced.clone().map(|()| seq));
         }
@@ -143,12 +150,31 @@ impl Writer {
 
     fn close_intent(&mut self, intent: u64, outcome: Code, why: &str) {
         let mut event = object! { "event": "outcome" };
-        if let Some(record) = self.recent.lock().iter().find(|record| record["seq"] == intent) {
-            let keys = ["request_id", "caller", "identity", "source", "tool"];
-            event.extend(keys.map(|key| (key.to_owned(), record[key].clone())));
-        }
+        event
+            .extend(self.facts_of(intent, &["request_id", "caller", "identity", "source", "tool"]));
         event.extend(object! { "outcome": outcome, "message": why });
         self.unwritten.push_back(Entry { event, part: Part::Outcome(intent) });
+    }
+
+    /// A record cannot be taken back, so another says that it does not count.
+    fn void(&mut self, decision: u64, why: &str) {
+        let mut event = object! { "event": "void" };
+        event.extend(self.facts_of(decision, &["caller", "identity", "source", "tool", "plan_id"]));
+        event.extend(object! { "message": why });
+        self.unwritten.push_back(Entry { event, part: Part::Void(decision) });
+        self.unsettled_since.get_or_insert_with(Instant::now);
+        // If this fails, it is tried again before each later record, and every second.
+        let _ = self.catch_up();
+    }
+
+    /// Nothing, if that record is no longer among the recent ones.
+    fn facts_of(&self, seq: u64, keys: &[&str]) -> Object {
+        let recent = self.recent.lock();
+        let record = recent.iter().find(|record| record["seq"] == seq);
+        let facts = record
+            .into_iter()
+            .flat_map(|record| keys.iter().map(|key| ((*key).to_owned(), record[key].clone())));
+        facts.collect()
     }
 
     fn catch_up(&mut self) -> Result<(), String> {
@@ -188,6 +214,7 @@ impl Writer {
                 record.open.remove(intent);
                 event.insert("intent".to_owned(), (*intent).into());
             }
+            Part::Void(decision) => _ = event.insert("voids".to_owned(), (*decision).into()),
             Part::Note | Part::Decision => {}
         }
         let line = record.seal(&event);
@@ -214,7 +241,12 @@ impl Writer {
         if recent.len() == RECENT_RECORDS {
             recent.pop_front();
         }
-        recent.extend(serde_json::from_slice(line));
+        if let Ok(mut record) = serde_json::from_slice::<Object>(line) {
+            if let Some(arguments) = record.shift_remove("arguments") {
+                record.extend(arguments_within(&arguments, SHORT_ARGUMENT_BYTES));
+            }
+            recent.push_back(record.into());
+        }
     }
 
     fn sync(&self) -> Result<(), String> {
@@ -286,18 +318,25 @@ impl Writer {
     }
 }
 
-/// The last lines. The first of them may be cut.
+/// The last lines, with a whole record among them if the file has one. The first may be cut.
 fn tail_of(mut file: File) -> io::Result<VecDeque<Vec<u8>>> {
     let is_compressed = files::is_compressed(&mut BufReader::new(&file))?;
-    if is_compressed || file.seek(SeekFrom::End(-TAIL_BYTES)).is_err() {
-        file.rewind()?;
-    }
-    let mut tail = VecDeque::new();
-    for line in files::lines(files::reader(file)?) {
-        if tail.len() == RECENT_RECORDS {
-            tail.pop_front();
+    let mut bytes = TAIL_BYTES;
+    loop {
+        let is_whole_file = is_compressed || file.seek(SeekFrom::End(-bytes)).is_err();
+        if is_whole_file {
+            file.rewind()?;
         }
-        tail.push_back(line?);
+        let mut tail = VecDeque::new();
+        for line in files::lines(files::reader(&file)?) {
+            if tail.len() == RECENT_RECORDS {
+                tail.pop_front();
+            }
+            tail.push_back(line?);
+        }
+        if is_whole_file || tail.iter().rev().any(|line| Record::parse(line).is_some()) {
+            return Ok(tail);
+        }
+        bytes *= 2;
     }
-    Ok(tail)
 }

@@ -14,7 +14,6 @@ use super::{Current, Front, arguments, gate};
 use crate::audit;
 use crate::policy::Caller;
 
-pub const ARGUMENT_BYTES_IN_AUDIT: usize = 16 << 10;
 const ARGUMENT_BYTES_IN_DENIAL: usize = 1 << 10;
 
 impl Current {
@@ -52,8 +51,9 @@ impl Asking<'_> {
             if error.code == Code::Denied {
                 self.front.metrics.count_denial("policy");
                 let mut record = object! { "event": "denial" };
-                given.values_mut().for_each(audit::mask_json_text);
-                record.extend(self.facts(&given, ARGUMENT_BYTES_IN_DENIAL));
+                let given = audit::masked_unchecked(self.entry.tool.masking.for_log(&given));
+                record.extend(self.facts());
+                record.extend(audit::arguments_within(&given, ARGUMENT_BYTES_IN_DENIAL));
                 record.extend(
                     object! { "outcome": error.code, "message": clipped(&error.message, 300) },
                 );
@@ -106,22 +106,13 @@ impl Asking<'_> {
     }
 
     /// Who asked for what, for an audit record.
-    pub fn facts(&self, arguments: &Object, room: usize) -> Object {
-        let mut facts = object! {
+    pub fn facts(&self) -> Object {
+        object! {
             "request_id": self.request_id,
             "caller": self.caller.name,
             "identity": self.caller.identity,
             "source": self.entry.source_name(),
             "tool": self.entry.name(),
-        };
-        let arguments = audit::redacted(arguments);
-        let text = arguments.to_string();
-        facts.extend(match text.len() <= room {
-            true => object! { "arguments": arguments },
-            false => {
-                object! { "arguments_start": clipped(&text, room), "arguments_bytes": text.len() }
-            }
-        });
-        facts
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Methods for Bulkhead's own commands. They are not tools, and neither HTTP nor SSE carries them.
 
+use std::sync::Arc;
+
 use bulkhead_ipc::Group;
 use bulkhead_ipc::json::text;
 use rmcp::ErrorData;
@@ -12,7 +14,7 @@ use crate::policy::{Caller, Credential};
 
 /// `credential` is that of the stream, if the request came on one.
 pub async fn answer(
-    front: &Front,
+    front: &Arc<Front>,
     current: &Current,
     caller: &Caller<'_>,
     credential: Option<&Credential>,
@@ -27,7 +29,7 @@ pub async fn answer(
             status::rights_of(current, text(&params["caller"]))
         }
         ("bulkhead/approvals", Some(Credential::Peer(_))) => {
-            Ok(json!({ "plans": approvals::waiting_for(front, caller) }))
+            Ok(json!({ "plans": approvals::waiting_for(front, current, caller) }))
         }
         ("bulkhead/decide", Some(Credential::Peer(_))) => match serde_json::from_value(params) {
             Ok(decision) => approvals::decide(front, caller, decision).await,

@@ -8,6 +8,7 @@ mod calls;
 mod catalogue;
 mod commands;
 mod denials;
+mod disclosure;
 mod dispatch;
 mod gate;
 mod http;

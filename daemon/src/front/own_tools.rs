@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::calls::Asking;
 use super::catalogue::Entry;
+use super::disclosure::Origin;
 use super::status;
 
 const SERVICE: &str = "bulkhead";
@@ -188,10 +189,8 @@ fn metrics(asking: &Asking<'_>) -> Value {
 
 fn audit(asking: &Asking<'_>, limit: u64) -> Value {
     let mut records = asking.front.audit.recent();
-    records.retain(|record| {
-        record["identity"] == asking.caller.identity
-            || record["tool"].as_str().is_some_and(|tool| may_see(asking, tool))
-    });
+    records
+        .retain(|record| asking.current.shows_arguments(asking.caller, Origin::of_record(record)));
     let mut room = MAX_AUDIT_BYTES;
     let fits = |record: &&Value| spend(&mut room, record.to_string().len());
     let latest = records.iter().rev().take(limit as usize).take_while(fits);

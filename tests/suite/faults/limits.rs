@@ -186,8 +186,8 @@ fn writes() {
         agent.call("held_sql_execute", with("dry_run", &padded(65_000)));
         agent.refusal("held_sql_execute", with("dry_run", &padded(1_000_000)), "too_large");
         for (bytes, key) in [(16_000, "arguments"), (1_000_000, "arguments_start")] {
-            agent.call("sql_execute", with("confirm", &padded(bytes)));
-            let record = site.audit("intent").pop().unwrap();
+            agent.call("sql_execute", with("dry_run", &padded(bytes)));
+            let record = site.audit("preview").pop().unwrap();
             assert!(record.get(key).is_some() && record.to_string().len() < 17_000);
         }
     });

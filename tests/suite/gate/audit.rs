@@ -23,7 +23,7 @@ fn each_step_is_recorded_with_who_what_and_why() {
     let mut agent = site.stdio();
     let change = json!({
         "statement": "INSERT INTO t VALUES (:password)",
-        "params": {"password": "hunter2"},
+        "params": {"password": "executed"},
         "reason": "because",
     });
     agent.call("sql_execute", with("dry_run", &change));
@@ -43,7 +43,7 @@ fn each_step_is_recorded_with_who_what_and_why() {
     );
     assert!(outcome["duration_ms"].as_f64() > Some(0.0));
     assert_eq!(site.audit("denial")[0]["request_id"], denied["details"]["request_id"]);
-    assert_lacks(site.read(AUDIT_LOG), "hunter2");
+    assert_eq!(intent["arguments"]["params"], change["params"]);
     assert_has(log, site.audit("denial")[0]["hash"].as_str().unwrap());
 
     let shown = |filter: &[&str]| {
@@ -180,4 +180,57 @@ fn a_denial_masks_secrets_in_an_object_that_was_sent_as_text() {
     agent.finish();
     let masked = json!({ "sql": "DELETE FROM t", "params": "[redacted]" });
     assert_eq!(site.audit("denial")[0]["arguments"], masked);
+}
+
+#[test]
+fn an_intent_holds_all_that_was_executed_and_the_chain_goes_on_after_a_long_one() {
+    let site = Site::with_database(SMALL, "writes = 'confirm'");
+    let statement = format!("/*{}*/ INSERT INTO t VALUES ('at the end')", "x".repeat(900_000));
+    let mut agent = site.stdio();
+    agent.commit(statement.clone());
+    assert_has(agent.call("observability_audit", json!({})), "arguments_bytes");
+    agent.finish();
+    assert!(site.audit("intent")[0]["arguments"]["statement"] == statement);
+
+    // As a crash leaves it.
+    site.write(AUDIT_LOG, site.read(AUDIT_LOG).split_inclusive('\n').next().unwrap());
+    write(&site, 1);
+    assert_eq!(site.audit("outcome")[0]["outcome"], "outcome_unknown");
+    assert_has(site.verify().ok(), "whole from record 1 to 4");
+}
+
+/// Makes `fdatasync` fail for this thread and all that it starts.
+fn break_syncs() {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let filter = SeccompFilter::new(
+        [(libc::SYS_fdatasync, Vec::new())].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EIO as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+#[test]
+fn a_decision_that_cannot_be_synced_is_voided_and_its_plan_still_waits() {
+    let site = Site::with_database(SMALL, &format!("writes = 'approve'\n{}", me_as_approver()));
+    let start = || {
+        break_syncs();
+        site.daemon()
+    };
+    let daemon = std::thread::scope(|scope| scope.spawn(start).join().unwrap());
+    let write = json!({ "statement": "INSERT INTO t VALUES (4)" });
+    let plan =
+        daemon.http().call("sql_execute", with("dry_run", &write)).unwrap()["plan_id"].take();
+    for (command, event, count) in [("approve", "approval", 0), ("reject", "rejection", 1)] {
+        assert_has(
+            site.run(&[command, plan.as_str().unwrap()]).stderr,
+            "audit log cannot be written",
+        );
+        let void = &site.audit("void")[count];
+        assert_eq!([&void["voids"], &void["plan_id"]], [&site.audit(event)[0]["seq"], &plan]);
+        let commit = daemon.http().call("sql_execute", with("confirm", &write));
+        assert_eq!(commit.unwrap_err()["code"], "approval_pending");
+    }
+    site.verify().ok();
 }

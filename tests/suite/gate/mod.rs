@@ -1,5 +1,6 @@
 mod audit;
 mod crashes;
+mod disclosure;
 mod levels;
 mod roles;
 mod root;

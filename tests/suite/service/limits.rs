@@ -92,3 +92,36 @@ fn a_stalled_log_holds_no_call_up() {
     let query = format!("SELECT * FROM \"{}\"", "\u{1}".repeat(200));
     (0..200).for_each(|_| _ = agent.refused_sql(&query, "not_found"));
 }
+
+#[test]
+fn guesses_are_recorded_and_slowed_and_lock_nobody_out() {
+    use std::io::{BufRead, BufReader};
+    use std::time::{Duration, Instant};
+
+    for path in ["/ready", "/metrics"] {
+        let site = Site::with_database(SMALL, "[limits]\nrate_per_second = 0.01\nrate_burst = 5");
+        let daemon = site.daemon();
+        daemon.http().with("Authorization", "").get("/ready");
+        (0..6).for_each(|guess| _ = daemon.http().with_token(&guess.to_string()).get(path));
+        wait_until("they are recorded", || site.audit("denial").len() == 6);
+
+        // Only a least time is asked for, which no slow machine can upset.
+        for (token, is_right) in [("wrong", false), (TOKEN, true)] {
+            let started = Instant::now();
+            let reply = daemon.http().with_token(token).get(path);
+            assert!(started.elapsed() >= Duration::from_millis(250), "{token} at {path}");
+            assert_eq!(reply.body.contains("app"), is_right, "{reply:?}");
+        }
+
+        let guessers = Vec::from_iter(
+            (0..50).map(|_| daemon.http().with_token("wrong").begin("GET", path, "")),
+        );
+        daemon.http().call("run_sql", count_rows()).unwrap();
+        for guesser in guessers {
+            assert_has(
+                BufReader::new(guesser).lines().next().unwrap().unwrap(),
+                if path == "/ready" { "200" } else { "429" },
+            );
+        }
+    }
+}

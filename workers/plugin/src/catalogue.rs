@@ -94,7 +94,7 @@ impl Catalogue {
                 Tool::new(&name, group, risk, tool.description.as_deref().unwrap_or_default());
             match (1..=LONGEST_NAME).contains(&name.len()) {
                 true => catalogue.add(
-                    Tool { schema: (*tool.input_schema).clone(), ..declared },
+                    Tool { schema: (*tool.input_schema).clone(), ..declared }.masked_by_schema(),
                     &name,
                     &tool.name,
                 ),

@@ -166,13 +166,14 @@ impl Worker for Plugin {
     }
 
     async fn preview(&self, DryRun { call, .. }: DryRun, _: Stop) -> Result<Preview, Error> {
+        let (tool, _) = self.catalogue.lock().find(&call.tool)?.clone();
         let report = object! {
             "executed": false,
-            "call": { "tool": call.tool, "arguments": call.arguments },
+            "call": { "tool": call.tool, "arguments": tool.masking.for_approver(&call.arguments) },
         };
         let report = fitted(Value::Object(report), self.max_result_bytes - PREVIEW_BYTES);
         let report = serde_json::from_str(&report).map_err(Error::internal)?;
-        Ok(Preview::validated(self.catalogue.lock().find(&call.tool)?.0.risk, report))
+        Ok(Preview::validated(tool.risk, report))
     }
 
     async fn commit(self: &Arc<Self>, commit: Commit, stop: Stop) -> Result<String, Error> {

@@ -17,7 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::{
-    Call, Channel, Commit, DryRun, Error, Preview, Rejection, Risk, Secrets, Setup, Tool, object,
+    Call, Channel, Commit, DryRun, Error, Object, Preview, Rejection, Risk, Secrets, Setup, Tool,
+    object,
 };
 use bulkhead_openapi::Document;
 use bulkhead_sandbox::Rights;
@@ -252,7 +253,13 @@ impl Worker for Rest {
     async fn preview(&self, DryRun { call, .. }: DryRun, _: Stop) -> Result<Preview, Error> {
         let api = self.api()?;
         let endpoint = api.write(&call.tool)?;
-        let mut request = request::build(&self.upstream.base_url, api, endpoint, &call.arguments)?;
+        let build = |arguments| request::build(&self.upstream.base_url, api, endpoint, arguments);
+        let masked = tools::masking(api, endpoint).for_approver(&call.arguments);
+        build(&call.arguments)?;
+        // A mask may be no fit value, as for a file. The request is then shown without its body.
+        let bare =
+            Object::from_iter(masked.clone().into_iter().filter(|(name, _)| name != tools::BODY));
+        let mut request = build(&masked).or_else(|_| build(&bare))?;
         self.auth.sign(&mut request, bulkhead_ipc::MASK)?;
         let mut report = object! {
             "validated": true,

@@ -1,6 +1,6 @@
 //! From arguments to a request. None can change the origin or leave its path segment.
 
-use bulkhead_ipc::{Error, Object, mask_secrets};
+use bulkhead_ipc::{Error, Object};
 use bulkhead_upstream::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use bulkhead_upstream::{Request, Url};
 use percent_encoding::percent_decode_str;
@@ -73,10 +73,9 @@ pub fn shown(request: &Request, max_bytes: usize) -> Value {
         .iter()
         .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())));
     let bytes = request.body().and_then(|body| body.as_bytes());
-    let mut body = json!(bytes.map(|bytes| {
+    let body = json!(bytes.map(|bytes| {
         serde_json::from_slice(bytes).unwrap_or_else(|_| json!(String::from_utf8_lossy(bytes)))
     }));
-    mask_secrets(&mut body);
     let shown = json!({
         "method": request.method().as_str(),
         "url": request.url().as_str(),

@@ -2,7 +2,7 @@
 //! which are then unlisted tools, so that the front judges each by itself.
 
 use bulkhead_ipc::json::text;
-use bulkhead_ipc::{Argument, Call, Error, Form, Group, Risk, Tool};
+use bulkhead_ipc::{Argument, Call, Error, Form, Group, Masking, Risk, Tool};
 use bulkhead_openapi::Body;
 use bulkhead_worker::fitted;
 use serde::Deserialize;
@@ -102,10 +102,25 @@ fn declare(api: &Api, name: &str, endpoint: &Endpoint, schema_bytes: usize) -> T
         };
         tool = add(tool, Argument::new(BODY, schema), body.required);
     }
+    if endpoint.risk > Risk::Read {
+        tool.masking = masking(api, endpoint);
+    }
     tool.optional(Argument::strings(
         FIELDS,
         "Keep only these fields of the reply, such as items.id.",
     ))
+}
+
+/// From the whole document, of which a tool's schema may show only the top.
+pub fn masking(api: &Api, endpoint: &Endpoint) -> Masking {
+    let parameters =
+        endpoint.arguments.iter().map(|(name, parameter)| (name.as_str(), &parameter.schema));
+    let body = endpoint.operation.body.iter().map(|body| (BODY, &body.schema));
+    let mut masking = Masking::default();
+    for (name, schema) in parameters.chain(body) {
+        masking.learn(name, schema, &|schema| api.document.resolve(schema).unwrap_or(schema));
+    }
+    masking
 }
 
 pub fn answer(api: &Api, own: Own, call: &Call, max_bytes: usize) -> Result<String, Error> {

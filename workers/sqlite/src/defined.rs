@@ -44,9 +44,9 @@ impl Defined {
     pub fn declare(&self, name: &str) -> Tool {
         let (group, risk) =
             if self.writes { (Group::Write, Risk::Write) } else { (Group::Query, Risk::Read) };
-        self.parameters.iter().fold(
-            Tool::new(name, group, risk, &self.description),
-            |tool, (name, parameter)| {
+        self.parameters
+            .iter()
+            .fold(Tool::new(name, group, risk, &self.description), |tool, (name, parameter)| {
                 let argument = Argument::new(
                     name,
                     json!({ "type": parameter.r#type.0, "description": parameter.description }),
@@ -55,8 +55,8 @@ impl Defined {
                     Some(value) => tool.optional(argument.with("default", value)),
                     None => tool.required(argument),
                 }
-            },
-        )
+            })
+            .masked_by_schema()
     }
 
     pub fn rewrite(&self, call: Call) -> Call {

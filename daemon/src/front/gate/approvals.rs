@@ -1,14 +1,45 @@
 //! Approving and rejecting plans. Only the socket reaches this, and no tool does.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{clipped, object};
-use serde::Deserialize;
+use bulkhead_ipc::{Object, clipped, object};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::plans::{Approval, PREVIEW_LIFE};
-use crate::front::Front;
+use crate::front::disclosure::Origin;
+use crate::front::{Current, Front};
 use crate::policy::Caller;
+
+/// What an approver is shown.
+#[derive(Clone, Serialize)]
+pub struct ApprovalRequest {
+    pub caller: String,
+    pub identity: String,
+    pub source: String,
+    pub tool: String,
+    pub reason: Option<String>,
+    pub requested: String,
+    pub arguments: Value,
+    /// For those who may see the arguments, but do not decide.
+    #[serde(skip)]
+    pub logged_arguments: Value,
+    pub preview: Object,
+}
+
+impl ApprovalRequest {
+    pub fn origin(&self) -> Origin<'_> {
+        Origin { identity: &self.identity, source: Some(&self.source), tool: &self.tool }
+    }
+}
+
+#[derive(Serialize)]
+pub struct WaitingPlan {
+    pub plan_id: String,
+    #[serde(flatten)]
+    pub request: ApprovalRequest,
+}
 
 #[derive(Deserialize)]
 pub struct Decision {
@@ -17,32 +48,32 @@ pub struct Decision {
     reason: Option<String>,
 }
 
-/// An approver sees the plans of its sources, and any caller its own.
-pub fn waiting_for(front: &Front, caller: &Caller<'_>) -> Vec<Value> {
-    waiting(front, |identity, request| identity == caller.identity || may_decide(caller, request))
+/// Those whose arguments the caller may see.
+pub fn waiting_for(front: &Front, current: &Current, caller: &Caller<'_>) -> Vec<WaitingPlan> {
+    let mut plans = waiting(front, |request| current.shows_arguments(caller, request.origin()));
+    for WaitingPlan { request, .. } in &mut plans {
+        if !caller.approves_for(&request.source) {
+            request.arguments = request.logged_arguments.take();
+        }
+    }
+    plans
 }
 
-/// The plans that wait, oldest first, of those whose caller and request are wanted.
-pub fn waiting(front: &Front, is_wanted: impl Fn(&str, &Value) -> bool) -> Vec<Value> {
+/// Oldest first.
+pub fn waiting(front: &Front, is_wanted: impl Fn(&ApprovalRequest) -> bool) -> Vec<WaitingPlan> {
     let mut plans = front.plans.lock();
-    let shown = plans.live(Instant::now()).filter_map(|(key, plan)| {
+    let shown = plans.live(Instant::now()).filter_map(|(_, plan)| {
         let Approval::Waiting(request) = &plan.approval else { return None };
-        let mut shown = object! { "plan_id": plan.id };
-        shown.extend(request.as_object()?.clone());
-        is_wanted(&key.identity, request).then_some(Value::Object(shown))
+        is_wanted(request)
+            .then(|| WaitingPlan { plan_id: plan.id.clone(), request: *request.clone() })
     });
     let mut shown = Vec::from_iter(shown);
-    shown.sort_by_key(|plan| plan["requested"].to_string());
+    shown.sort_by(|one, other| one.request.requested.cmp(&other.request.requested));
     shown
 }
 
-fn may_decide(caller: &Caller<'_>, request: &Value) -> bool {
-    caller.is_approver()
-        && request["source"].as_str().is_some_and(|source| caller.sees_source(source))
-}
-
 pub async fn decide(
-    front: &Front,
+    front: &Arc<Front>,
     caller: &Caller<'_>,
     decision: Decision,
 ) -> Result<Value, String> {
@@ -64,28 +95,56 @@ pub async fn decide(
         }
     };
     record.extend(object! {
-        "source": request["source"],
-        "tool": request["tool"],
-        "requested_by": request["identity"],
+        "source": request.source,
+        "tool": request.tool,
+        "requested_by": request.identity,
         "outcome": "ok",
     });
-    let recorded = front.audit.decision(record).await;
-
-    let now = Instant::now();
-    if let Some((_, plan)) = front.plans.lock().live(now).find(|(_, plan)| plan.id == plan_id) {
-        plan.expires = plan.expires.max(now + PREVIEW_LIFE);
-        plan.approval = match (&recorded, approve) {
-            (Err(_), _) => Approval::Waiting(request),
-            (Ok(_), true) => Approval::Given(caller.identity.clone()),
-            (Ok(_), false) => Approval::Refused(reason.unwrap_or("no reason was given".to_owned())),
-        };
-    }
-    recorded
-        .map(|_| json!({ "plan_id": plan_id, "approved": approve }))
-        .map_err(|error| error.to_string())
+    let decided = match approve {
+        true => Approval::Given(caller.identity.clone()),
+        false => Approval::Refused(reason.unwrap_or("no reason was given".to_owned())),
+    };
+    let answer = json!({ "plan_id": plan_id, "approved": approve });
+    // A task of its own, so that an approver who hangs up leaves no record without its effect.
+    let applied =
+        front.work.spawn(record_and_apply(front.clone(), plan_id, record, request, decided));
+    applied.await.map_err(|cause| cause.to_string())?.map(|()| answer)
 }
 
-fn take_request(front: &Front, caller: &Caller<'_>, plan_id: &str) -> Result<Value, String> {
+async fn record_and_apply(
+    front: Arc<Front>,
+    plan_id: String,
+    record: Object,
+    request: Box<ApprovalRequest>,
+    decided: Approval,
+) -> Result<(), String> {
+    let recorded = front.audit.decision(record).await;
+    let mut plans = front.plans.lock();
+    let plan = plans.live(Instant::now()).map(|(_, plan)| plan).find(|plan| plan.id == plan_id);
+    match (recorded, plan) {
+        (Ok(_), Some(plan)) => {
+            plan.approval = decided;
+            Ok(())
+        }
+        (Ok(seq), None) => {
+            let why = "the plan was replaced or withdrawn while it was being decided";
+            front.audit.void(seq, why);
+            Err(format!("Nothing was decided: {why}. See `bulkhead approvals`."))
+        }
+        (Err(error), plan) => {
+            if let Some(plan) = plan {
+                plan.approval = Approval::Waiting(request);
+            }
+            Err(error.to_string())
+        }
+    }
+}
+
+fn take_request(
+    front: &Front,
+    caller: &Caller<'_>,
+    plan_id: &str,
+) -> Result<Box<ApprovalRequest>, String> {
     if !caller.is_approver() {
         return Err(format!(
             "{} is not an approver. That takes `approver = true` in its [callers] table.",
@@ -100,12 +159,13 @@ fn take_request(front: &Front, caller: &Caller<'_>, plan_id: &str) -> Result<Val
     let (key, plan) =
         plans.live(Instant::now()).find(|(_, plan)| plan.id == plan_id).ok_or_else(unknown)?;
     let request = match &plan.approval {
-        Approval::Waiting(request) if may_decide(caller, request) => request.clone(),
+        Approval::Waiting(request) if caller.approves_for(&request.source) => request.clone(),
         _ => return Err(unknown()),
     };
     if key.identity == caller.identity {
         return Err("Nobody decides their own plan. Ask another approver.".to_owned());
     }
     plan.approval = Approval::Deciding;
+    plan.expires = plan.expires.max(Instant::now() + PREVIEW_LIFE);
     Ok(request)
 }

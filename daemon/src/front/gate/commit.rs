@@ -24,6 +24,7 @@ impl Write {
     async fn commit(&self, ticket: Option<&Ticket>) -> Outcome {
         let mut intent = object! { "event": "intent" };
         intent.extend(self.facts.clone());
+        intent.insert("arguments".to_owned(), self.logged_arguments());
         if let Some(Ticket { plan_id, approved_by, .. }) = ticket {
             intent.extend(object! { "plan_id": plan_id, "approved_by": approved_by });
         }
@@ -31,7 +32,6 @@ impl Write {
         let outcome = self.send(ticket.and_then(|ticket| ticket.fingerprint.clone())).await;
 
         let mut record = self.record("outcome", outcome.as_ref().err());
-        record.retain(|key, _| !key.starts_with("arguments"));
         if let Some(result) = outcome.as_ref().ok().and_then(Answer::fields) {
             let known = |key: &str| Some((key.to_owned(), json!(result.get(key)?)));
             record.extend(["rows_affected", "job_id"].into_iter().filter_map(known));

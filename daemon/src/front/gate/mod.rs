@@ -9,7 +9,7 @@ mod preview;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Call, Code, Error, Object, clipped, object};
+use bulkhead_ipc::{Call, Code, Error, Masking, Object, clipped, object};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +36,7 @@ struct Write {
     reason: Option<String>,
     /// What each of its audit records says.
     facts: Object,
+    masking: Masking,
     started: Instant,
     interest: Interest,
     is_relayed: bool,
@@ -54,7 +55,7 @@ pub async fn pass(
         tool: call.tool.clone(),
         arguments: audit::arguments_digest(&call.arguments),
     };
-    let mut facts = asking.facts(&call.arguments, super::calls::ARGUMENT_BYTES_IN_AUDIT);
+    let mut facts = asking.facts();
     facts.extend(reason.iter().map(|reason| ("reason".to_owned(), json!(reason))));
     // An act is reversible, so unlike a commit it stops when its caller goes.
     let withdrawn = CancellationToken::new();
@@ -70,6 +71,7 @@ pub async fn pass(
         key,
         reason,
         facts,
+        masking: asking.entry.tool.masking.clone(),
         started: asking.started,
         interest,
         is_relayed: asking.entry.is_relayed(),
@@ -129,6 +131,10 @@ pub async fn pass(
 }
 
 impl Write {
+    fn logged_arguments(&self) -> Value {
+        self.masking.for_log(&self.call.arguments).into()
+    }
+
     fn record(&self, event: &str, error: Option<&Error>) -> Object {
         let mut record = object! { "event": event };
         record.extend(self.facts.clone());

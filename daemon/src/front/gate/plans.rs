@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Code, Error};
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Outcome;
+use super::approvals::ApprovalRequest;
 use crate::control::SourceId;
 
 const MAX_PLANS: usize = 1024;
@@ -44,8 +44,7 @@ impl Plan {
 
 pub enum Approval {
     NotNeeded,
-    /// With what the approver is shown.
-    Waiting(Value),
+    Waiting(Box<ApprovalRequest>),
     /// The decision is on its way to the audit log.
     Deciding,
     Given(String),
@@ -120,10 +119,8 @@ impl Plans {
         if let Some(outcome) = &plan.spent {
             return Ok(Claim::Repeat(outcome.clone()));
         }
-        if let (Approval::Waiting(request), Some(reason)) = (&mut plan.approval, reason)
-            && request["reason"].is_null()
-        {
-            request["reason"] = reason.into();
+        if let (Approval::Waiting(request), Some(reason)) = (&mut plan.approval, reason) {
+            request.reason.get_or_insert_with(|| reason.to_owned());
         }
         let id = &plan.id;
         let approved_by = match &plan.approval {

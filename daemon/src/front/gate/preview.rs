@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
+use bulkhead_ipc::json::text;
 use bulkhead_ipc::{Code, DryRun, Error, Object, Preview, Request, object};
 use serde_json::{Value, json};
 
 use super::Write;
+use super::approvals::ApprovalRequest;
 use super::plans::{APPROVAL_TIME, Approval, PREVIEW_LIFE, Plan};
 use crate::audit;
 use crate::config::Writes;
@@ -19,11 +21,11 @@ impl Write {
     pub(super) async fn ask_preview(&self) -> Result<Preview, Error> {
         let earlier = self.front.plans.lock().fingerprint_under_approval(&self.key, Instant::now());
         let dry_run = DryRun { call: self.call.clone(), earlier };
-        let text = self
+        let reply = self
             .source
             .read(Request::Preview(dry_run), self.source.timeout(), Interest::default())
             .await?;
-        let mut preview: Preview = serde_json::from_str(&text).map_err(Error::internal)?;
+        let mut preview: Preview = serde_json::from_str(&reply).map_err(Error::internal)?;
         let why = preview
             .report
             .get("dangerous_because")
@@ -37,7 +39,7 @@ impl Write {
     /// The preview as its caller sees it, and why a commit would fail.
     pub(super) async fn preview(&self) -> Result<(Object, Option<Error>), Error> {
         let needs_approval = self.source.settings.writes == Writes::Approve;
-        let arguments = audit::redacted(&self.call.arguments);
+        let arguments = Value::Object(self.masking.for_approver(&self.call.arguments));
         if needs_approval && arguments.to_string().len() > MAX_ARGUMENT_BYTES_TO_APPROVE {
             let message = format!(
                 "an approver is shown at most {MAX_ARGUMENT_BYTES_TO_APPROVE} bytes of arguments"
@@ -47,7 +49,7 @@ impl Write {
         let Preview { risk, measured, failure, fingerprint, report } =
             match self.ask_preview().await {
                 Err(error) if error.code != Code::Denied => {
-                    let _ = self.front.audit.note(self.record("preview", Some(&error))).await;
+                    let _ = self.front.audit.note(self.preview_record(Some(&error))).await;
                     return Err(error);
                 }
                 preview => preview?,
@@ -69,9 +71,10 @@ impl Write {
             self.front.plans.lock().withdraw(&self.key);
         } else if self.source.settings.writes != Writes::Confirm {
             let (life, approval) = match needs_approval {
-                true => {
-                    (APPROVAL_TIME, Approval::Waiting(self.approval_request(arguments, &shown)))
-                }
+                true => (
+                    APPROVAL_TIME,
+                    Approval::Waiting(self.approval_request(arguments, &shown).into()),
+                ),
                 false => (PREVIEW_LIFE, Approval::NotNeeded),
             };
             let plan =
@@ -86,7 +89,7 @@ impl Write {
             );
         }
 
-        let mut record = self.record("preview", failure.as_ref());
+        let mut record = self.preview_record(failure.as_ref());
         record.extend(object! {
             "plan_id": plan_id,
             "risk": risk,
@@ -102,20 +105,28 @@ impl Write {
         Ok((shown, failure))
     }
 
-    fn approval_request(&self, arguments: Value, preview: &Object) -> Value {
+    fn preview_record(&self, error: Option<&Error>) -> Object {
+        let mut record = self.record("preview", error);
+        record
+            .extend(audit::arguments_within(&self.logged_arguments(), audit::SHORT_ARGUMENT_BYTES));
+        record
+    }
+
+    fn approval_request(&self, arguments: Value, preview: &Object) -> ApprovalRequest {
         let mut preview = preview.clone();
         preview.retain(|key, _| {
             !["mode", "plan_id", "would_succeed", "mutation_applied"].contains(&key.as_str())
         });
-        json!({
-            "caller": self.facts["caller"],
-            "identity": self.key.identity,
-            "source": self.source.settings.name,
-            "tool": self.facts["tool"],
-            "reason": self.reason,
-            "requested": format!("{:.0}", jiff::Timestamp::now()),
-            "arguments": arguments,
-            "preview": preview,
-        })
+        ApprovalRequest {
+            caller: text(&self.facts["caller"]).to_owned(),
+            identity: self.key.identity.clone(),
+            source: self.source.settings.name.clone(),
+            tool: text(&self.facts["tool"]).to_owned(),
+            reason: self.reason.clone(),
+            requested: format!("{:.0}", jiff::Timestamp::now()),
+            arguments,
+            logged_arguments: self.logged_arguments(),
+            preview,
+        }
     }
 }

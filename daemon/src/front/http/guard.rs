@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use base64::prelude::*;
-use bulkhead_ipc::object;
+use bulkhead_ipc::{Error, object};
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::uri::Authority;
@@ -99,12 +99,8 @@ pub fn credential(headers: &HeaderMap, is_page: bool) -> Option<Credential> {
     }
 }
 
-pub fn refuse_stranger(
-    front: &Front,
-    current: &Current,
-    address: IpAddr,
-    is_page: bool,
-) -> Refusal {
+/// Records and counts a request that has no valid token. Fails if its address is over its rate.
+pub fn note_stranger(front: &Front, current: &Current, address: IpAddr) -> Result<(), Error> {
     front.metrics.count_denial("unauthenticated");
     let record = object! {
         "event": "denial",
@@ -114,9 +110,10 @@ pub fn refuse_stranger(
         "message": "no valid token",
     };
     front.denials.record(&front.audit, record);
-    if let Err(flood) = current.rates.charge_stranger(address) {
-        return flood.into();
-    }
+    current.rates.charge_stranger(address)
+}
+
+pub fn unauthorized(is_page: bool) -> Refusal {
     let challenge = if is_page {
         "Basic realm=\"Bulkhead: any name, and a token as the password\""
     } else {

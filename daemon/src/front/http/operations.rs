@@ -1,26 +1,27 @@
 //! Health, readiness, metrics and diagnostics.
 
 use bulkhead_ipc::Group;
-use bulkhead_ipc::json::text;
 use futures_util::future::join_all;
 use hyper::StatusCode;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderValue};
 use serde_json::{Value, json};
 
+use super::page;
 use super::reply::{JSON, Refusal, Response, respond};
-use super::{guard, page};
-use crate::front::gate::approvals;
+use crate::front::disclosure::Origin;
+use crate::front::gate::approvals::{self, WaitingPlan};
 use crate::front::{Current, Front, status};
 use crate::policy::Caller;
 
 const RECENT_WRITES: usize = 20;
+const WITHHELD: &str = "[withheld]";
 
 pub fn health() -> Response {
     respond(StatusCode::OK, JSON, r#"{"status":"ok"}"#)
 }
 
 /// Only a caller who may see the diagnostics learns which source is at fault.
-pub async fn readiness(front: &Front, current: &Current, headers: &HeaderMap) -> Response {
+pub async fn readiness(front: &Front, current: &Current, caller: Option<Caller<'_>>) -> Response {
     let problems = join_all(current.sources.iter().map(|source| source.recent_problem())).await;
     let is_ready = !front.draining.is_cancelled() && problems.iter().all(Option::is_none);
     let (status, word) = if is_ready {
@@ -29,8 +30,6 @@ pub async fn readiness(front: &Front, current: &Current, headers: &HeaderMap) ->
         (StatusCode::SERVICE_UNAVAILABLE, "not_ready")
     };
     let mut body = json!({ "status": word, "reason": if is_ready { "ok" } else { word } });
-    let caller = guard::credential(headers, true)
-        .and_then(|credential| current.settings.policy.identify(&credential));
     if let Some(caller) = caller.filter(|caller| caller.groups().contains(&Group::Diagnostics)) {
         let seen = current
             .sources
@@ -100,13 +99,13 @@ async fn diagnostics(front: &Front, current: &Current, caller: &Caller<'_>) -> V
             .find(tool)
             .is_some_and(|entry| entry.source_name().is_none_or(|name| caller.sees_source(name)))
     });
-    // What others wrote is shown only to those who could have written it, or could read the result.
-    let may_read = |record: &Value| {
-        let (source, tool) = (record["source"].as_str(), text(&record["tool"]));
-        source.is_some()
-            && [Group::Query, Group::Write]
-                .iter()
-                .any(|group| caller.may_use(*group, source, tool).is_ok())
+    // That others have written is shown to those who could have, or could read the result.
+    let is_listed = |call: Origin<'_>| {
+        let may_use = |group: &Group| caller.may_use(*group, call.source, call.tool).is_ok();
+        call.source.is_some() && [Group::Query, Group::Write].iter().any(may_use)
+    };
+    let if_shown = |call: Origin<'_>, value: Value| {
+        if current.shows_arguments(caller, call) { value } else { json!(WITHHELD) }
     };
     let records = front.audit.recent();
     let outcome_of = |intent: &Value| {
@@ -118,7 +117,7 @@ async fn diagnostics(front: &Front, current: &Current, caller: &Caller<'_>) -> V
     let intents = records
         .iter()
         .rev()
-        .filter(|record| record["event"] == "intent" && may_read(record))
+        .filter(|record| record["event"] == "intent" && is_listed(Origin::of_record(record)))
         .take(RECENT_WRITES);
     let writes = intents.map(|intent| {
         let arguments = intent.get("arguments").unwrap_or(&intent["arguments_start"]);
@@ -126,16 +125,25 @@ async fn diagnostics(front: &Front, current: &Current, caller: &Caller<'_>) -> V
             "time": intent["time"],
             "caller": intent["caller"],
             "tool": intent["tool"],
-            "reason": intent["reason"],
-            "arguments": arguments,
+            "reason": if_shown(Origin::of_record(intent), intent["reason"].clone()),
+            "arguments": if_shown(Origin::of_record(intent), arguments.clone()),
             "outcome": outcome_of(intent),
         })
     });
-    let waiting =
-        approvals::waiting(front, |_, request| may_read(request)).into_iter().map(|mut plan| {
-            plan["preview"] = json!({ "rows_affected": plan["preview"]["rows_affected"] });
-            plan
-        });
+    let waiting = approvals::waiting(front, |request| is_listed(request.origin()));
+    let waiting = waiting.iter().map(|WaitingPlan { plan_id, request }| {
+        json!({
+            "plan_id": plan_id,
+            "caller": request.caller,
+            "identity": request.identity,
+            "source": request.source,
+            "tool": request.tool,
+            "reason": if_shown(request.origin(), json!(request.reason)),
+            "requested": request.requested,
+            "arguments": if_shown(request.origin(), request.logged_arguments.clone()),
+            "preview": { "rows_affected": request.preview.get("rows_affected") },
+        })
+    });
     let mut report = status::report(front, current, caller, status::Health::Recent).await;
     (report["service"], report["tool_group_allowlist"], report["metrics"]) =
         (json!("bulkhead"), json!(caller.groups()), json!(tools));

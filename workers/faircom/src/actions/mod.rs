@@ -11,7 +11,7 @@ mod seen;
 mod table;
 
 use bulkhead_ipc::{
-    Argument, Code, Error, Group, Object, Preview, Risk, Tool, mask_secrets, object,
+    Argument, Code, Error, Group, Masking, Object, Preview, Risk, Tool, mask_secrets, object,
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -68,6 +68,11 @@ impl Action {
     fn tool(&self) -> Tool {
         let mut tool = Tool::new(self.name, self.group, self.risk, self.about);
         tool.unlisted_names.extend(self.is_about_connectors().then(|| self.action.to_owned()));
+        let path = |keys: &[&str]| Vec::from_iter(keys.iter().map(|key| (*key).to_owned()));
+        tool.masking = Masking {
+            secret: vec![path(&["payload", "settings", "opcServerPassword"])],
+            opaque: vec![path(&["payload"]), path(&["metadata"])],
+        };
         if let Some(arguments) = self.arguments {
             return packages::declare(tool, arguments, self.required);
         }
