@@ -6,7 +6,7 @@ use crate::support::*;
 
 const BOOKS: &str = "CREATE TABLE staging (id INTEGER PRIMARY KEY, amount, note);
     CREATE TABLE paid (id INTEGER PRIMARY KEY, amount, note,
-        at DEFAULT (strftime('%s.%f', 'now')), token DEFAULT (hex(randomblob(8))));
+        at DEFAULT (datetime('now', 'subsec')), token DEFAULT (hex(randomblob(8))));
     CREATE TABLE lines (id INTEGER PRIMARY KEY AUTOINCREMENT, payment REFERENCES paid, quantity);
     CREATE TABLE log (what);
     CREATE TABLE keyed (name PRIMARY KEY, amount) WITHOUT ROWID;
@@ -132,5 +132,24 @@ fn only_changes_to_what_is_copied_give_conflict() {
         let outcome =
             agent.try_call("sql_execute", json!({ "statement": statement, "confirm": true }));
         assert_eq!(outcome.is_err(), copied == changed, "round {round}: {outcome:?}");
+    }
+}
+
+#[test]
+fn the_clock_brings_in_no_row_and_no_value_that_the_preview_lacked() {
+    let schema =
+        "CREATE TABLE due (amount, at DEFAULT (unixepoch('subsec'))); CREATE TABLE paid (amount);
+        INSERT INTO due VALUES (10, 0), (20, 9e9), (30, 9e9)";
+    for (statement, paid, due) in [
+        ("INSERT INTO paid SELECT sum(amount) FROM due WHERE at <= unixepoch('subsec')", 1, 4),
+        ("DELETE FROM due WHERE at <= unixepoch('subsec')", 0, 3),
+    ] {
+        let site = Site::with_database(schema, "writes = 'preview'");
+        let mut agent = site.stdio();
+        agent.preview(statement);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        site.owner().execute_batch("INSERT INTO due (amount) VALUES (5000)").unwrap();
+        agent.commit(statement);
+        assert_eq!([site.count("paid WHERE amount = 10"), site.count("due")], [paid, due]);
     }
 }

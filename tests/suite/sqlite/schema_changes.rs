@@ -92,3 +92,18 @@ fn a_fault_of_the_schema_is_not_blamed_on_the_statement() {
         "Correct the statement",
     );
 }
+
+#[test]
+fn a_rebuilt_tables_own_keys_are_checked_too() {
+    let schema = "PRAGMA foreign_keys = off; CREATE TABLE customers (id INTEGER PRIMARY KEY);
+        CREATE TABLE orders (id INTEGER PRIMARY KEY, customer); INSERT INTO orders VALUES (1, 99);
+        CREATE TABLE items (of REFERENCES orders); INSERT INTO items VALUES (1)";
+    let site = Site::with_database(schema, "writes = 'confirm'\ndangerous = true");
+    let recipe = json!([
+        "CREATE TABLE kept AS SELECT * FROM orders",
+        "DROP TABLE orders",
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer REFERENCES customers)",
+        "INSERT INTO orders SELECT * FROM kept",
+    ]);
+    site.stdio().refused_commit(recipe, "conflict");
+}

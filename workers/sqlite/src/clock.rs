@@ -28,6 +28,10 @@ pub fn now() -> Time {
     UNIX_EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Time
 }
 
+pub fn unix_seconds(time: Time) -> f64 {
+    (time - UNIX_EPOCH) as f64 / 1000.0
+}
+
 /// Runs `work` with the clock stopped at `time`. Returns also whether SQLite read it.
 pub fn frozen_at<T>(time: Time, work: impl FnOnce() -> T) -> (T, bool) {
     struct Thaw;

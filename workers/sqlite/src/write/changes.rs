@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::new_values::NewValues;
 use super::preupdate::{Image, RowChange};
+use super::timeless::Timeless;
 use crate::values::Cell;
 
 const SAMPLES_PER_TABLE: usize = 5;
@@ -21,6 +22,8 @@ pub struct Changes {
     pub digest: Sha256,
     /// `None` if they are not compared.
     pub new_values: Option<NewValues>,
+    /// `None` unless this run is to be compared with one at another time.
+    pub timeless: Option<Timeless>,
     /// Where full-text indexes keep their words. What happens there follows from the text, but
     /// differs with each row that anyone adds, so it is not compared.
     word_lists: HashSet<String>,
@@ -67,6 +70,9 @@ impl Changes {
         let is_compared = !self.word_lists.contains(*table);
         if is_compared && let (Some(new_values), Some(new)) = (&mut self.new_values, new) {
             new_values.note(table, new, old.is_none());
+        }
+        if is_compared && let (Some(timeless), Some(new)) = (&mut self.timeless, new) {
+            new.values.iter().flatten().for_each(|value| timeless.note(*value));
         }
         if is_compared && let Some(Image { rowid, values }) = untouched {
             feed(ValueRef::Text(table.as_bytes()), |bytes| self.digest.update(bytes));

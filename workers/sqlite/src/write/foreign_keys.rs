@@ -44,15 +44,18 @@ pub fn suspended<T>(
     outcome
 }
 
-/// Fails if a row refers to one that `parent` does not have.
-pub fn check_children_of(session: &Session, parent: &str) -> Result<(), Fault> {
-    let sql = r#"SELECT DISTINCT t.name FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k
-        WHERE t.type = 'table' AND k."table" = ?1 COLLATE NOCASE"#;
-    for child in session.inspect(sql, [parent], |row| row.get::<_, String>(0))? {
-        let sql =
-            "SELECT count(*) FROM pragma_foreign_key_check(?1) WHERE parent = ?2 COLLATE NOCASE";
-        let cause = match session.inspect(sql, [child.as_str(), parent], |row| row.get::<_, i64>(0))
-        {
+/// Fails if a key of one of `tables`, or a key to one, is broken by some row. After a DROP that it did
+/// not see, SQLite's own count of such rows cannot be trusted.
+pub fn check_to_and_from(session: &Session, tables: &[&String]) -> Result<(), Fault> {
+    let is_among = |name: &str| tables.iter().any(|table| table.eq_ignore_ascii_case(name));
+    let sql = r#"SELECT DISTINCT t.name, k."table" FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k
+        WHERE t.type = 'table'"#;
+    let keys: Vec<(String, String)> =
+        session.inspect(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    for (child, parent) in keys.iter().filter(|(child, parent)| is_among(child) || is_among(parent))
+    {
+        let sql = "SELECT count(*) FROM pragma_foreign_key_check(?1) WHERE parent = ?2";
+        let cause = match session.inspect(sql, [child, parent], |row| row.get::<_, i64>(0)) {
             Ok(orphans) if orphans == [0] => continue,
             Ok(orphans) => {
                 format!("{} rows of {child} would refer to rows that {parent} lacks", orphans[0])

@@ -11,8 +11,9 @@ mod random;
 mod run;
 mod script;
 mod statement;
+mod timeless;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bulkhead_ipc::{Bounds, Call, Code, Error, Preview, Risk};
 use serde_json::Value;
@@ -22,7 +23,7 @@ use self::new_values::NewValues;
 use self::run::Run;
 use self::script::Script;
 pub use self::statement::Write;
-use crate::clock;
+use crate::clock::{self, Time};
 use crate::fault::Fault;
 use crate::reader::OpenOverlay;
 use crate::session::Session;
@@ -33,7 +34,6 @@ pub struct Job {
     script: Script,
     bounds: Bounds,
     max_risk: Risk,
-    /// For each time that the script is run.
     time: Duration,
     /// That of an earlier preview.
     previewed: Option<Fingerprint>,
@@ -59,14 +59,18 @@ impl Job {
     }
 
     pub fn preview(&self, open: OpenOverlay<'_>, watch: &Watch) -> Result<Preview, Fault> {
-        let too_slow = self.too_slow(
-            "dry run",
-            "since its commit would keep other writers out as long",
-            "preview_seconds",
-        );
-        if let Some(previewed) = &self.previewed {
+        let open = || {
             let session = open()?;
-            match self.run_as_previewed(&session, watch, previewed, &too_slow) {
+            let why = "since its commit would keep other writers out as long";
+            watch.limit(
+                &session.connection,
+                self.time,
+                self.too_slow("dry run", why, "preview_seconds"),
+            );
+            Ok::<_, Fault>(session)
+        };
+        if let Some(previewed) = &self.previewed {
+            match self.repeat(&open()?, watch, previewed) {
                 Ok(run) => return run.into_preview(Ok(previewed)),
                 Err(Fault::Final(Error { code: Code::Conflict, .. })) => {}
                 Err(other) => return Err(other),
@@ -74,7 +78,6 @@ impl Job {
         }
         let (session, seed, now) = (open()?, random::new_seed()?, clock::now());
         random::follow(&session.connection, seed)?;
-        watch.limit(&session.connection, self.time, too_slow);
         let mut run = Run::new(&session, self, Some(NewValues::for_preview(&session)?))?;
         match clock::frozen_at(now, || run.all(watch)) {
             (Ok(()), has_read_clock) => {
@@ -91,15 +94,14 @@ impl Job {
 
     /// Does all but the COMMIT.
     pub fn commit(&self, session: &Session, watch: &Watch) -> Result<String, Fault> {
-        let too_slow = self.too_slow(
-            "write",
-            "so as not to keep other writers out. Nothing was changed",
-            "commit_seconds",
-        );
+        let why = "so as not to keep other writers out. Nothing was changed";
+        watch.limit(&session.connection, self.time, self.too_slow("write", why, "commit_seconds"));
         let run = match &self.previewed {
-            Some(previewed) => self.run_as_previewed(session, watch, previewed, &too_slow)?,
+            Some(previewed @ Fingerprint { clock: Some(then), .. }) => {
+                self.repeat_with_new_times(session, watch, previewed, *then)?
+            }
+            Some(previewed) => self.repeat(session, watch, previewed)?,
             None => {
-                watch.limit(&session.connection, self.time, too_slow);
                 let mut run = Run::new(session, self, None)?;
                 run.all(watch)?;
                 run
@@ -111,30 +113,56 @@ impl Job {
         Ok(Value::Object(report).to_string())
     }
 
-    /// Fails with `conflict` unless the script does what it did in its preview.
-    ///
-    /// It gets the preview's random numbers. It must not store the preview's time, so if it reads the
-    /// clock, its values are compared in a rehearsal at that time.
-    fn run_as_previewed<'a>(
+    /// Runs the script with its preview's time and random numbers. Fails with `conflict` unless it
+    /// does the same.
+    fn repeat<'a>(
         &'a self,
         session: &'a Session,
         watch: &Watch,
         previewed: &Fingerprint,
-        too_slow: &Error,
     ) -> Result<Run<'a>, Fault> {
-        let run = |compares_values: bool| {
-            random::follow(&session.connection, previewed.seed)?;
-            watch.limit(&session.connection, self.time, too_slow.clone());
-            let values = compares_values.then(|| NewValues::to_compare(session, &previewed.values));
-            let mut run = Run::new(session, self, values.transpose()?)?;
-            run.all(watch)?;
-            if run.matches(previewed)? { Ok(run) } else { Err(Fault::from(not_as_previewed())) }
-        };
-        let Some(then) = previewed.clock else { return run(true) };
-        session.run_own("SAVEPOINT rehearsal")?;
-        clock::frozen_at(then, || run(true)).0?;
-        session.run_own("ROLLBACK TO rehearsal; RELEASE rehearsal")?;
-        run(false)
+        random::follow(&session.connection, previewed.seed)?;
+        let mut run =
+            Run::new(session, self, Some(NewValues::to_compare(session, &previewed.values)?))?;
+        if let Some(then) = previewed.clock {
+            run.note_times_around(then);
+        }
+        clock::frozen_at(previewed.clock.unwrap_or_else(clock::now), || run.all(watch)).0?;
+        if !run.matches(previewed)? {
+            return Err(not_as_previewed().into());
+        }
+        Ok(run)
+    }
+
+    /// The same, but leaves the present in its timestamps, provided that the present changes nothing
+    /// else: no choice of rows, and no other value.
+    fn repeat_with_new_times<'a>(
+        &'a self,
+        session: &'a Session,
+        watch: &Watch,
+        previewed: &Fingerprint,
+        then: Time,
+    ) -> Result<Run<'a>, Fault> {
+        let started = Instant::now();
+        session.run_own("SAVEPOINT untouched")?;
+        let at_previews_time = self.repeat(session, watch, previewed)?;
+        // Two more runs have to fit, with some time to spare.
+        if started.elapsed() > self.time / 4 {
+            return Ok(at_previews_time);
+        }
+        session.run_own("ROLLBACK TO untouched")?;
+        random::follow(&session.connection, previewed.seed)?;
+        let mut at_present = Run::new(session, self, None)?;
+        at_present.note_times_around(then);
+        match at_present.all(watch) {
+            Ok(()) if at_present.differs_only_in_times(&at_previews_time) => Ok(at_present),
+            // OR ROLLBACK has ended the transaction.
+            Err(fault) if session.connection.is_autocommit() => Err(fault),
+            Ok(()) | Err(_) => {
+                session.run_own("ROLLBACK TO untouched")?;
+                self.repeat(session, watch, previewed)
+            }
+        }
     }
 
     fn too_slow(&self, what: &str, why: &str, setting: &str) -> Error {

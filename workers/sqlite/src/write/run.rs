@@ -1,7 +1,5 @@
 //! Runs a script inside the open transaction, and keeps account of what it does.
 
-use std::collections::BTreeSet;
-
 use bulkhead_ipc::{Bounds, Code, Error, Object, Preview, Risk, object, spend};
 use bulkhead_sql::Kind;
 use serde_json::{Value, json};
@@ -12,6 +10,7 @@ use super::fingerprint::Fingerprint;
 use super::new_values::NewValues;
 use super::random::Seed;
 use super::statement::Write;
+use super::timeless::Timeless;
 use super::{Job, ddl, foreign_keys, preupdate};
 use crate::clock::Time;
 use crate::fault::Fault;
@@ -79,10 +78,8 @@ impl<'a> Run<'a> {
         }
         if drops_of_a_rebuild.contains(&true) && !session.rules.ignores_foreign_keys {
             let tables = self.schema_changes.iter().filter(|change| change.kind == "table");
-            let tables = BTreeSet::from_iter(tables.map(|change| &change.name));
-            tables
-                .into_iter()
-                .try_for_each(|table| foreign_keys::check_children_of(session, table))?;
+            let tables = tables.map(|change| &change.name).chain(self.changes.tables.keys());
+            foreign_keys::check_to_and_from(session, &Vec::from_iter(tables))?;
         }
         if preupdate::has_deferred_violation(&session.connection) {
             let hint = "Nothing was changed. Add or keep the rows that the key refers to.";
@@ -135,6 +132,8 @@ impl<'a> Run<'a> {
             let difference = before.difference(session, &mut self.changes.digest)?;
             let is_filled =
                 write.kind == Kind::Create && difference.iter().any(|change| change.rows > Some(0));
+            // Its rows are not searched for times, so no run at another time counts as like this.
+            self.changes.timeless.take_if(|_| is_filled);
             if is_filled && let Some(values) = &mut self.changes.new_values {
                 ddl::digest_rows(session, &write.object, -1, &mut values.created_rows)?;
             }
@@ -236,6 +235,18 @@ impl<'a> Run<'a> {
         }
         let values = self.changes.new_values.as_ref();
         values.map_or(Ok(true), |values| values.matches(self.session, &previewed.values))
+    }
+
+    /// Call this before the run, to ask [`Self::differs_only_in_times`] afterwards.
+    pub fn note_times_around(&mut self, time: Time) {
+        self.changes.timeless = Some(Timeless::around(time));
+    }
+
+    pub fn differs_only_in_times(&self, other: &Self) -> bool {
+        let (Some(own), Some(others)) = (&self.changes.timeless, &other.changes.timeless) else {
+            return false;
+        };
+        own.is_like(others) && self.changes.rows_digest() == other.changes.rows_digest()
     }
 
     /// `outcome` has why a commit would fail.
