@@ -15,6 +15,9 @@ const MOST_NODES: usize = 500;
 /// Keys, from the arguments inwards. It goes through every item of an array on its way.
 type Path = Vec<String>;
 
+/// In a path, each key of a map.
+const ANY_KEY: &str = "*";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Masking {
     /// Shown to nobody.
@@ -84,8 +87,12 @@ impl<'a> Search<'_, 'a> {
             return add(&mut self.found.opaque, path);
         }
         parts.into_iter().for_each(|part| self.visit(path, part));
-        for (name, property) in entries(&schema["properties"]) {
-            path.push(name.clone());
+        let named =
+            entries(&schema["properties"]).map(|(name, property)| (name.as_str(), property));
+        for (name, property) in
+            named.chain(is_map.then(|| (ANY_KEY, &schema["additionalProperties"])))
+        {
+            path.push(name.to_owned());
             self.visit(path, property);
             path.pop();
         }
@@ -100,10 +107,12 @@ fn add(paths: &mut Vec<Path>, path: &Path) {
 
 fn at_path(object: &mut Object, path: &[String], change: &mut dyn FnMut(&mut Value)) {
     let Some((key, rest)) = path.split_first() else { return };
-    match object.get_mut(key) {
-        None | Some(Value::Null) => {}
-        Some(value) if rest.is_empty() => change(value),
-        Some(value) => each_object(value, &mut |inner| at_path(inner, rest, change)),
+    for (_, value) in object.iter_mut().filter(|(name, _)| key == ANY_KEY || key == *name) {
+        match value {
+            Value::Null => {}
+            value if rest.is_empty() => change(value),
+            value => each_object(value, &mut |inner| at_path(inner, rest, change)),
+        }
     }
 }
 

@@ -19,6 +19,7 @@ components:
         max_tokens: {type: integer}
         logins: {type: array, items: {properties: {password: {type: string}}}}
         labels: {type: object, additionalProperties: {type: string}}
+        logins_by_site: {type: object, additionalProperties: {type: string, format: password}}
         friend: {$ref: '#/components/schemas/User'}
 ";
 
@@ -41,6 +42,7 @@ fn the_tool_decides_what_is_masked() {
         "max_tokens": 7001,
         "logins": [{ "password": "secret-2" }],
         "labels": { "password": "seen-1" },
+        "logins_by_site": { "any": "secret-5" },
         "friend": { "pin": "secret-3" },
         "my_token": "seen-2",
     });
