@@ -109,9 +109,11 @@ impl<'de, T: serde::de::DeserializeOwned> Deserialize<'de> for Keyword<T> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FileRequest {
     Read(FileRole),
-    /// Creates a missing sidecar. Only for a committer, as are `Remove` and `Folder`.
+    /// Creates a missing sidecar. Only for a committer, as are the next three.
     Write(FileRole),
     Remove(Sidecar),
+    /// Renames the log to `NAME-wal.replaced`, where SQLite does not look for it.
+    SetLogAside,
     /// The database's folder, which is of use only for `fsync`.
     Folder,
     /// An empty file with no name.

@@ -245,3 +245,15 @@ fn reads_of_a_long_log_agree_with_the_owner() {
     }
     assert!(longest >= 3 * 32_768);
 }
+
+#[test]
+fn a_database_that_is_moved_behind_a_link_is_read_with_its_new_log() {
+    let site = site_in("wal", SMALL, "");
+    let mut agent = site.stdio();
+    assert_eq!(agent.rows(COUNT), json!([[3]]));
+    fs::rename(site.path("data/app.db"), site.path("moved.db")).unwrap();
+    symlink(site.path("moved.db"), site.path("data/app.db")).unwrap();
+    let owner = site.owner();
+    owner.execute_batch("INSERT INTO t VALUES (4)").unwrap();
+    assert_eq!(agent.rows(COUNT), json!([[4]]));
+}

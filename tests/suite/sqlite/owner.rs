@@ -225,8 +225,10 @@ fn a_file_that_is_replaced_during_a_commit_stays_whole_and_the_commit_fails() {
             let (backup, mut agent) = (make_backup(&site, mode), site.stdio());
             let owner = owner_was_open.then(|| site.owner());
             owner.iter().for_each(|owner| owner.execute_batch("INSERT INTO t VALUES (4)").unwrap());
-            let statements =
-                ["INSERT INTO t VALUES (5)".to_owned(), format!("INSERT INTO t {SLOW}")];
+            let statements = [
+                "INSERT INTO t VALUES (5)".to_owned(),
+                format!("INSERT INTO t {}", SLOW.replace("1000000", "20000000")),
+            ];
             agent.begin_call("sql_execute", json!({ "statement": statements, "confirm": true }));
             // Stopped, it cannot finish before the file is replaced.
             let committer = agent.process().child("committer");

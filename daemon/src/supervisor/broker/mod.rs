@@ -12,7 +12,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use bulkhead_ipc::{Channel, FileRefusal, FileReply, FileRequest, FileRole, WorkerRole};
+use bulkhead_ipc::{Channel, FileRefusal, FileReply, FileRequest, FileRole, Sidecar, WorkerRole};
 
 pub struct Broker<'a> {
     path: Option<&'a Path>,
@@ -57,7 +57,13 @@ impl<'a> Broker<'a> {
             (FileRequest::Read(FileRole::Sidecar(sidecar)), _) => {
                 open_regular(&sidecar.beside(&database()?), false)?
             }
-            (FileRequest::Write(_) | FileRequest::Remove(_) | FileRequest::Folder, None) => {
+            (
+                FileRequest::Write(_)
+                | FileRequest::Remove(_)
+                | FileRequest::SetLogAside
+                | FileRequest::Folder,
+                None,
+            ) => {
                 return Err(refused);
             }
             (FileRequest::Write(FileRole::Database), Some(database)) => {
@@ -68,6 +74,13 @@ impl<'a> Broker<'a> {
             }
             (FileRequest::Remove(sidecar), Some(database)) => {
                 fs::remove_file(sidecar.beside(database))?;
+                return Ok(None);
+            }
+            (FileRequest::SetLogAside, Some(database)) => {
+                let log = Sidecar::Wal.beside(database);
+                let mut aside = log.clone().into_os_string();
+                aside.push(".replaced");
+                fs::rename(log, aside)?;
                 return Ok(None);
             }
             (FileRequest::Folder, Some(database)) => OpenOptions::new()

@@ -160,7 +160,7 @@ impl Committer {
             successor = target.shut_successor();
             if successor.is_some() || target.has_orphaned_log() {
                 // SQLite does not checkpoint a file that has moved, which may have been kept.
-                let _ = session.run_own("PRAGMA wal_checkpoint");
+                let _ = session.run_own("PRAGMA wal_checkpoint(TRUNCATE)");
             }
             outcome
         });
@@ -186,10 +186,12 @@ fn finish(session: &mut Session, target: &Target) -> Result<(), Fault> {
     target.note_ended();
     let disk_is_full =
         matches!(target.refusal(), Some(FileRefusal::Errno(libc::ENOSPC | libc::EDQUOT)));
+    // The index is written after the log, which then holds the commit.
+    let never_got_written = disk_is_full && !target.index_was_refused();
     outcome.map_err(|fault| {
         // Not tried again at once, or those who wait to read would never get in.
         let error = fault.into_error();
-        let is_undone = disk_is_full || !session.connection.is_autocommit();
+        let is_undone = never_got_written || !session.connection.is_autocommit();
         Fault::Final(if is_undone { error } else { Error::outcome_unknown(&error.message) })
     })
 }

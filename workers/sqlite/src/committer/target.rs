@@ -44,6 +44,7 @@ struct State {
     shares_log: bool,
     /// Why a file could not be opened or written, which SQLite does not pass on.
     refusal: Option<FileRefusal>,
+    index_was_refused: bool,
 }
 
 impl Target {
@@ -89,6 +90,10 @@ impl Target {
 
     pub fn refusal(&self) -> Option<FileRefusal> {
         self.state.lock().refusal
+    }
+
+    pub fn index_was_refused(&self) -> bool {
+        self.state.lock().index_was_refused
     }
 
     fn stamp_of(&self, sidecar: Sidecar) -> Option<Stamp> {
@@ -157,6 +162,7 @@ impl Target {
             FileRole::Database => self.note_ended(),
         }
         write().inspect_err(|cause| {
+            self.state.lock().index_was_refused |= role == FileRole::Sidecar(Sidecar::Shm);
             self.note(FileRefusal::Errno(cause.raw_os_error().unwrap_or(libc::EIO)))
         })
     }
@@ -200,10 +206,13 @@ impl Target {
         self.has_opened(Sidecar::Wal) && matches!(Stamp::at(&self.real_path), Ok(None))
     }
 
+    /// One that is not empty may hold the only copy of some commits, so it is kept under another name.
     pub fn remove_log(&self) {
+        let is_empty = self.stamp_of(Sidecar::Wal).is_none_or(|log| log.size == 0);
+        let for_log =
+            if is_empty { FileRequest::Remove(Sidecar::Wal) } else { FileRequest::SetLogAside };
         // What stays is what a crash would have left.
-        let _ = [Sidecar::Shm, Sidecar::Wal]
-            .map(|sidecar| supervisor::ask(FileRequest::Remove(sidecar)));
+        let _ = [FileRequest::Remove(Sidecar::Shm), for_log].map(supervisor::ask);
     }
 
     /// Removes the sidecars that hold nothing, as a full disk or a kill leaves them, unless the

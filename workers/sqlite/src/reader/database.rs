@@ -68,6 +68,7 @@ pub struct Database {
     pub file: Arc<File>,
     pub identity: Identity,
     pub is_local: bool,
+    real_path: PathBuf,
     log_path: PathBuf,
     journal_path: PathBuf,
     /// How many calls share the file's SHARED lock.
@@ -87,6 +88,7 @@ impl Database {
                 .is_ok_and(|disk| LOCAL_FILE_SYSTEMS.contains(&disk.filesystem_type())),
             log_path: Sidecar::Wal.beside(&real_path),
             journal_path: Sidecar::Journal.beside(&real_path),
+            real_path,
             file: Arc::new(file),
             lock_holders: Mutex::new(0),
         })
@@ -104,6 +106,14 @@ impl Database {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => self.explain(opened).map(Some),
         }
+    }
+
+    /// Whether links now lead to it by another name, beside which its sidecars are.
+    pub fn has_moved(&self) -> bool {
+        Stamp::at(&self.real_path)
+            .ok()
+            .flatten()
+            .is_none_or(|found| found.identity != self.identity)
     }
 
     pub fn log(&self) -> Result<Option<Stamp>, Fault> {

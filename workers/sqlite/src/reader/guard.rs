@@ -33,7 +33,10 @@ impl ReadGuard {
             (Mode::Open { log }, Some(index)) => {
                 !index.is_overtaken()
                     && !self.database.is_being_written()?
-                    && self.database.log()?.is_some_and(|now| now.identity == log)
+                    && self
+                        .database
+                        .log()?
+                        .is_some_and(|now| now.identity == log && now.size >= index.log_bytes())
             }
             (Mode::Unindexed { log }, _) => self.database.log()? == Some(log),
             _ => false,

@@ -24,6 +24,7 @@ const HEADER_BYTES: usize = 136;
 /// Its first part is written twice, so that a reader can tell that it has seen it whole.
 const REPEATED_BYTES: usize = 48;
 const IS_INITIALISED_AT: usize = 12;
+const PAGE_SIZE_AT: usize = 14;
 const LAST_FRAME_AT: usize = 16;
 /// Changes when the log is started again from its beginning.
 const SALT_AT: Range<usize> = 32..40;
@@ -136,6 +137,18 @@ impl LogIndex {
             .lock()
             .header
             .is_none_or(|header| header.number(BACKFILLED_AT) != header.last_frame())
+    }
+
+    /// How long the log has to be at least. A program that keeps it may shorten it as it closes.
+    pub fn log_bytes(&self) -> u64 {
+        let frames_of = |header: Header| {
+            let page_bytes =
+                u16::from_ne_bytes([header.0[PAGE_SIZE_AT], header.0[PAGE_SIZE_AT + 1]]);
+            // 1 stands for 65,536.
+            u64::from(header.last_frame())
+                * if page_bytes == 1 { 1 << 16 } else { u64::from(page_bytes) }
+        };
+        self.copy.lock().header.map_or(0, frames_of)
     }
 
     /// Whether a checkpoint since the last refresh may have replaced a page or a frame.

@@ -125,6 +125,10 @@ impl Pool {
             return Ok((state(Mode::Rollback), connection));
         }
         let log = database.log()?;
+        if log.is_none() && database.has_moved() {
+            *self.inner.lock() = Inner::default();
+            return Err(Fault::changing());
+        }
         if let Some(log) = log {
             let open = state(Mode::Open { log: log.identity });
             if let Some(connection) = self.to_open_log(database, open, log)? {
