@@ -17,7 +17,7 @@ for folder in /home/owner /tmp/owner; do
     install -m600 /srv/shop/shop.db $folder
 done
 add_source home 'kind = "sqlite"' 'path = "/home/owner/shop.db"'
-cure=$(fails count_orders home | grep -om1 'setfacl[^"]*')
+cure=$(fails count_orders home | grep -om1 'getfacl -p[^"]*')
 bash -ec "$cure"
 eventually count_orders home
 setfacl -b /home/owner/shop.db

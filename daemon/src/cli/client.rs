@@ -91,7 +91,10 @@ impl Client {
         let status = self.private_instance.as_mut().and_then(|child| child.wait().ok()?.code());
         match status.and_then(|code| u8::try_from(code).ok()) {
             Some(code @ 1..) => Reported(code).into(),
-            _ => anyhow!("Bulkhead closed the connection before it answered; see its log"),
+            _ => anyhow!(
+                "Bulkhead closed the connection before it answered. If this was a write, it may \
+                 have been applied: check the data before you send it again. See Bulkhead's log"
+            ),
         }
     }
 }

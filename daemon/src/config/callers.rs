@@ -106,14 +106,20 @@ fn token(digest: &str) -> Result<Subject, Rejection> {
 fn user(account: &Account) -> Result<Subject, Rejection> {
     Ok(Subject::User(match account {
         Account::Id(uid) => *uid,
-        Account::Name(name) => find_user("user", name)?.uid.as_raw(),
+        Account::Name(name) => name
+            .trim()
+            .parse()
+            .or_else(|_| find_user("user", name).map(|user| user.uid.as_raw()))?,
     }))
 }
 
 fn group(account: &Account) -> Result<Subject, Rejection> {
     let gid = match account {
         Account::Id(gid) => Gid::from_raw(*gid),
-        Account::Name(name) => found("group", name, Group::from_name(name.trim()))?.gid,
+        Account::Name(name) => match name.trim().parse() {
+            Ok(gid) => Gid::from_raw(gid),
+            Err(_) => found("group", name, Group::from_name(name.trim()))?.gid,
+        },
     };
     Ok(Subject::Group(gid.as_raw()))
 }

@@ -107,3 +107,22 @@ fn a_rebuilt_tables_own_keys_are_checked_too() {
     ]);
     site.stdio().refused_commit(recipe, "conflict");
 }
+
+#[test]
+fn a_rebuilt_table_gives_no_id_twice() {
+    const COLUMNS: &str = "(id INTEGER PRIMARY KEY AUTOINCREMENT, name)";
+    for kept in [0, 1] {
+        let sql = format!(
+            "CREATE TABLE parent {COLUMNS}; INSERT INTO parent (name) VALUES ('a'), ('b'), ('c');
+             DELETE FROM parent WHERE id > {kept}"
+        );
+        let site = Site::with_database(&sql, DANGEROUS);
+        let mut agent = site.stdio();
+        let create = format!("CREATE TABLE new {COLUMNS}");
+        let recipe = json!([create, "INSERT INTO new SELECT * FROM parent", DROP, RENAME]);
+        agent.preview(recipe.clone());
+        agent.commit(recipe);
+        site.owner().execute_batch("INSERT INTO parent (name) VALUES ('d')").unwrap();
+        assert_eq!(site.count("parent WHERE id = 4"), 1);
+    }
+}

@@ -116,7 +116,8 @@ impl Location {
     }
 
     /// The owner makes its sidecars anew each time, so the folder has to hand the grant on. Its
-    /// default ACL is copied from the file, or new files would get the folder's wider rights.
+    /// default ACL is copied from the file, or new files would get the folder's wider rights. It
+    /// has nothing for others, since it overrides the umask; SQLite sets a sidecar's mode itself.
     fn how_to_grant(&self) -> String {
         let (uid, path) = (geteuid(), self.best_known_path());
         let (file, folder) = (quoted(&path), quoted(folder_of(&path)));
@@ -125,17 +126,25 @@ impl Location {
             path.ancestors().skip(1).filter(|above| access(*above, AccessFlags::X_OK).is_err());
         let closed = Vec::from_iter(closed.map(quoted)).join(" ");
 
-        let mut commands = vec![format!("setfacl -m u:{uid}:{rights} {file}*")];
+        // setfacl widens an ACL's mask, which would revive the grants that a chmod has ended.
+        let changed = format!("{file}* {closed} {}", if self.is_written { &folder } else { "" });
+        let mut commands = vec![
+            format!(
+                "getfacl -p {} | sed 's/:...[[:space:]]*#effective:/:/' | setfacl --restore=-",
+                changed.trim_end()
+            ),
+            format!("setfacl -m u:{uid}:{rights} {file}*"),
+        ];
         if !closed.is_empty() {
             commands.push(format!("setfacl -m u:{uid}:x {closed}"));
         }
         if self.is_written {
             commands.push(format!("setfacl -m u:{uid}:rwx {folder}"));
         }
-        commands.push(format!("getfacl -cp {file} | setfacl -d -M- -m u::rwx {folder}"));
+        commands.push(format!("getfacl -cp {file} | setfacl -d -M- -m u::rwx,o::- {folder}"));
         format!(
             "Let uid {uid} {verb} the file, and the sidecars that its owner makes now and later. \
-             Run as root: {}",
+             Every new file in that folder then gets the database's grants. Run as root: {}",
             commands.join("; ")
         )
     }

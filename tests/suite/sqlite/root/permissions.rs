@@ -40,7 +40,8 @@ fn reading_makes_no_sidecar_even_where_it_could() {
 fn the_hint_works_across_restarts_of_the_owner_and_opens_nothing_to_others() {
     for (mode, writes) in [("wal", "off"), ("wal", "confirm"), ("delete", "confirm")] {
         let site = private_site(mode, &format!("writes = '{writes}'"));
-        as_root(&site, "chmod 755 data; chmod 600 data/app.db");
+        let ended_grant = format!("setfacl -m u:{}:rw data/app.db", OWNER + 1);
+        as_root(&site, &format!("{ended_grant}; chmod 755 data; chmod 600 data/app.db"));
         let mut agent = site.stdio();
         follow_hint(&site, &agent.refused_sql(COUNT, "unavailable"));
         for _ in 0..3 {

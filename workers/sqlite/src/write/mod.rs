@@ -10,6 +10,7 @@ mod preupdate;
 mod random;
 mod run;
 mod script;
+mod sequences;
 mod statement;
 mod timeless;
 

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::changes::feed;
 use super::preupdate::Image;
+use super::sequences::Sequences;
 use crate::fault::Fault;
 use crate::schema::quoted;
 use crate::session::Session;
@@ -36,8 +37,8 @@ pub struct Summary {
 
 pub struct NewValues {
     tables: Vec<Table>,
-    /// The last number that each AUTOINCREMENT table had given before the write.
-    sequences: HashMap<String, i64>,
+    /// As they were before the write.
+    sequences: Sequences,
     /// Of the rows of CREATE TABLE AS, which the pre-update hook does not see.
     pub created_rows: Sha256,
     rows_added: u64,
@@ -67,16 +68,9 @@ struct Column {
 
 impl NewValues {
     pub fn for_preview(session: &Session) -> Result<Self, Fault> {
-        let has_sequences = "SELECT 1 FROM pragma_table_info('sqlite_sequence')";
-        let mut sequences = Vec::new();
-        if !session.inspect(has_sequences, [], |_| Ok(()))?.is_empty() {
-            let sql = "SELECT CAST(name AS TEXT), CAST(seq AS INTEGER) FROM sqlite_sequence \
-                WHERE name NOTNULL AND seq NOTNULL";
-            sequences = session.inspect(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        }
         Ok(Self {
             tables: Vec::new(),
-            sequences: sequences.into_iter().collect(),
+            sequences: Sequences::of(session)?,
             created_rows: Sha256::new(),
             rows_added: 0,
             previewed_rowids: HashMap::new(),
@@ -178,7 +172,7 @@ impl NewValues {
         );
         match session.inspect(&sql, [start, end], |row| row.get::<_, i64>(0)) {
             Ok(highest) => {
-                let given = self.sequences.get(&table.name).copied().unwrap_or(0);
+                let given = self.sequences.last_id(&table.name);
                 Ok(highest.first().is_some_and(|highest| given.max(*highest) == start - 1))
             }
             // The write has gone on to drop or rename it.

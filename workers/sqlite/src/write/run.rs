@@ -9,6 +9,7 @@ use super::ddl::SchemaChange;
 use super::fingerprint::Fingerprint;
 use super::new_values::NewValues;
 use super::random::Seed;
+use super::sequences::Sequences;
 use super::statement::Write;
 use super::timeless::Timeless;
 use super::{Job, ddl, foreign_keys, preupdate};
@@ -60,6 +61,8 @@ impl<'a> Run<'a> {
         // A write of this size or less then touches no file before its COMMIT.
         session.run_own("PRAGMA cache_size = -65536")?;
         let drops_of_a_rebuild = foreign_keys::drops_of_a_rebuild(script);
+        let rebuilds = drops_of_a_rebuild.contains(&true);
+        let sequences = if rebuilds { Sequences::of(session)? } else { Sequences::default() };
         for ((sql, params), is_drop_of_a_rebuild) in script.0.iter().zip(&drops_of_a_rebuild) {
             if watch.is_due() {
                 return Err(Fault::Interrupted);
@@ -74,9 +77,10 @@ impl<'a> Run<'a> {
                 }
                 other => other,
             })?;
+            sequences.restore(session)?;
             self.statements_done += 1;
         }
-        if drops_of_a_rebuild.contains(&true) && !session.rules.ignores_foreign_keys {
+        if rebuilds && !session.rules.ignores_foreign_keys {
             let tables = self.schema_changes.iter().filter(|change| change.kind == "table");
             let tables = tables.map(|change| &change.name).chain(self.changes.tables.keys());
             foreign_keys::check_to_and_from(session, &Vec::from_iter(tables))?;

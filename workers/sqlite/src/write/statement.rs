@@ -33,7 +33,8 @@ impl<'a> Write<'a> {
                 change
             }
             _ => {
-                let hint = "Send INSERT, UPDATE, DELETE, CREATE, ALTER or DROP. Read with run_sql.";
+                let hint = "Send INSERT, UPDATE, DELETE, CREATE, ALTER or DROP, and leave \
+                    the tables named sqlite_… to SQLite. Read with run_sql.";
                 return Err(Error::denied(
                     "this tool runs only statements that change data or schema",
                     hint,
