@@ -55,7 +55,7 @@ smoke_test() {
 
     bulkhead status | has 'Landlock ABI'
     bulkhead check | has 'Landlock ABI'
-    [ "$(pgrep -c bulkhead)" = 3 ]
+    [ "$(pgrep -c bulkhead)" = 4 ]
     for pid in $(pgrep bulkhead); do
         has $'Uid:\t'"$(id -u bulkhead)" <"/proc/$pid/status"
         fails grep -E '^Cap.*\s0*[1-9a-f]' "/proc/$pid/status"
