@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Object;
 
+const OTHER_TOOL: &str = "or_use";
 const MAX_DETAILED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,6 +89,12 @@ impl Error {
         Self::new(Code::Internal, cause.to_string(), hint)
     }
 
+    pub fn not_exportable(tool: &str) -> Self {
+        let hint = "Export run_sql, query_rows, aggregate_stats, rate_analysis or a defined tool \
+            that reads, of a SQLite source.";
+        Self::invalid(format!("{tool} cannot be exported"), hint)
+    }
+
     pub fn outcome_unknown(why: &str) -> Self {
         let message = format!("the write may or may not have been made: {why}");
         Self::new(
@@ -111,6 +118,17 @@ impl Error {
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.details.insert(key.to_owned(), json!(value));
         self
+    }
+
+    /// Names a tool of the same source that might get further. The front adds that to the hint, if
+    /// the caller has it.
+    #[must_use]
+    pub fn or_use(self, tool: &str) -> Self {
+        self.with(OTHER_TOOL, tool)
+    }
+
+    pub fn take_other_tool(&mut self) -> Option<String> {
+        serde_json::from_value(self.details.shift_remove(OTHER_TOOL)?).ok()
     }
 
     /// The text of a failed call's result.

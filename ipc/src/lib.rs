@@ -8,6 +8,7 @@
 
 mod channel;
 mod error;
+mod export;
 pub mod frame;
 pub mod json;
 mod masking;
@@ -21,6 +22,7 @@ mod tool;
 
 pub use channel::Channel;
 pub use error::{Code, Error};
+pub use export::{EXPORT_PART_BYTES, Export, ExportFormat, ExportStep};
 pub use masking::Masking;
 pub use message::{
     Call, Commit, Confinement, Description, DryRun, Preview, Progress, Reply, Request,

@@ -37,7 +37,11 @@ const FINGERPRINT_BYTES: usize = 16 << 10;
 
 impl Request {
     pub fn reply_cap(&self, max_result_bytes: usize) -> usize {
-        max_result_bytes + if matches!(self, Self::Preview(_)) { FINGERPRINT_BYTES } else { 0 }
+        match self {
+            Self::Preview(_) => max_result_bytes + FINGERPRINT_BYTES,
+            Self::Call(Call { export: Some(_), .. }) => crate::EXPORT_PART_BYTES,
+            _ => max_result_bytes,
+        }
     }
 
     /// For a request that is sent again, when part of its time has gone.
@@ -61,6 +65,12 @@ pub struct Call {
     /// Each alias that the caller used, and what it stands for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases_used: Vec<(String, String)>,
+    /// The arguments that an offer has given, and not the caller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixed: Vec<String>,
+    /// Only for a tool that is exportable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub export: Option<crate::ExportStep>,
     /// Who asks, such as `uid:1000` or `token:ci`.
     pub caller: String,
     pub timeout_ms: u64,

@@ -89,6 +89,12 @@ pub struct Tool {
     pub example: Object,
     #[serde(default)]
     pub masking: Masking,
+    /// Optional arguments that only select, so that an empty string counts as absent.
+    #[serde(default)]
+    pub selectors: Vec<String>,
+    /// Whether it takes [`Call::export`](crate::Call::export).
+    #[serde(default)]
+    pub is_exportable: bool,
 }
 
 impl Tool {
@@ -111,6 +117,8 @@ impl Tool {
             second_types: BTreeMap::new(),
             example: Object::new(),
             masking: Masking::default(),
+            selectors: Vec::new(),
+            is_exportable: false,
         }
     }
 
@@ -119,12 +127,18 @@ impl Tool {
         if let Value::Array(names) = self.schema.entry("required").or_insert(json!([])) {
             names.push(json!(argument.name));
         }
-        self.optional(argument)
+        self.optional(Argument { may_be_data: true, ..argument })
+    }
+
+    #[must_use]
+    pub fn exportable(self) -> Self {
+        Self { is_exportable: self.risk == Risk::Read, ..self }
     }
 
     #[must_use]
     pub fn optional(mut self, argument: Argument) -> Self {
-        let Argument { name, schema, aliases, second_type, example } = argument;
+        let Argument { name, schema, aliases, second_type, example, may_be_data } = argument;
+        self.selectors.extend((self.risk == Risk::Read && !may_be_data).then(|| name.clone()));
         self.aliases.extend(aliases.into_iter().map(|alias| (alias, name.clone())));
         self.second_types.extend(second_type.map(|kind| (name.clone(), kind)));
         self.example.extend(example.map(|value| (name.clone(), value)));
@@ -168,15 +182,25 @@ pub struct Argument {
     aliases: Vec<String>,
     second_type: Option<String>,
     example: Option<Value>,
+    /// Of a schema that someone else wrote, nothing is known.
+    may_be_data: bool,
 }
 
 impl Argument {
     pub fn new(name: &str, schema: Value) -> Self {
-        Self { name: name.to_owned(), schema, aliases: vec![], second_type: None, example: None }
+        Self {
+            name: name.to_owned(),
+            schema,
+            aliases: vec![],
+            second_type: None,
+            example: None,
+            may_be_data: true,
+        }
     }
 
     fn of_type(kind: &str, name: &str, description: &str) -> Self {
-        Self::new(name, json!({ "type": kind, "description": description }))
+        let schema = json!({ "type": kind, "description": description });
+        Self { may_be_data: false, ..Self::new(name, schema) }
     }
 
     pub fn string(name: &str, description: &str) -> Self {

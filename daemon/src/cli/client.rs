@@ -107,7 +107,7 @@ impl Drop for Client {
 }
 
 /// Draws a bar over the last one, or for any other message just wipes that.
-fn show_progress(notice: &Value) {
+pub fn show_progress(notice: &Value) {
     const WIDTH: usize = 30;
     eprint!("\r\x1b[K");
     if let Some(done) = notice["progress"].as_f64() {

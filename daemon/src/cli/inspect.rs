@@ -1,5 +1,7 @@
 //! `bulkhead tools`, `call`, `status` and `check`.
 
+use std::io::IsTerminal;
+
 use anyhow::{Context, Result, bail};
 use bulkhead_ipc::json::items;
 use bulkhead_ipc::{Confinement, Object};
@@ -61,16 +63,7 @@ pub struct Call {
 
 impl Call {
     pub fn run(self) -> Result<()> {
-        let mut arguments = Object::new();
-        for argument in &self.arguments {
-            let (key, value) = argument
-                .split_once('=')
-                .with_context(|| format!("write {argument:?} as KEY=VALUE"))?;
-            // Sent as text: the front knows each argument's type.
-            if arguments.insert(key.to_owned(), json!(value)).is_some() {
-                bail!("{key} is given twice; give it once");
-            }
-        }
+        let arguments = arguments(&self.arguments)?;
         let params =
             json!({ "name": self.tool, "arguments": arguments, "_meta": { "progressToken": 1 } });
         let result = Client::open(&self.target)?.request("tools/call", params)?;
@@ -80,11 +73,27 @@ impl Call {
             match serde_json::from_str(&text).unwrap_or_else(|_| json!(text)) {
                 _ if self.json => print(text)?,
                 value if has_failed => eprintln!("{}", render::readable(&value)),
+                value if std::io::stdout().is_terminal() => {
+                    print(render::readable(&render::with_bars(value)))?
+                }
                 value => print(render::readable(&value))?,
             }
         }
         if has_failed { Err(Reported(1).into()) } else { Ok(()) }
     }
+}
+
+/// Values are sent as text: the front knows each argument's type.
+pub fn arguments(typed: &[String]) -> Result<Object> {
+    let mut arguments = Object::new();
+    for argument in typed {
+        let (key, value) =
+            argument.split_once('=').with_context(|| format!("write {argument:?} as KEY=VALUE"))?;
+        if arguments.insert(key.to_owned(), json!(value)).is_some() {
+            bail!("{key} is given twice; give it once");
+        }
+    }
+    Ok(arguments)
 }
 
 #[derive(clap::Args)]

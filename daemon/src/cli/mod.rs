@@ -6,6 +6,7 @@ mod client;
 mod client_config;
 mod connect;
 mod demo;
+mod export;
 mod inspect;
 mod manual;
 mod reload;
@@ -46,6 +47,8 @@ enum Command {
     Tools(inspect::Tools),
     /// Call a tool
     Call(inspect::Call),
+    /// Write every row of a query as CSV or JSON Lines
+    Export(export::Export),
     /// Show each source's health and each process's rights
     Status(inspect::Status),
     /// Validate a configuration, try every source and show each process's rights
@@ -94,6 +97,7 @@ fn run(command: Command) -> Result<()> {
         Command::Connect(command) => command.run(),
         Command::Tools(command) => command.run(),
         Command::Call(command) => command.run(),
+        Command::Export(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Approvals(command) => command.run(),

@@ -9,6 +9,26 @@ pub fn readable(value: &Value) -> String {
     lines(value).join("\n")
 }
 
+/// Adds a column of bars to grouped results, for the figure that they name.
+pub fn with_bars(mut result: Value) -> Value {
+    const WIDTH: f64 = 20.0;
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let Some(figure) = result["figure"].as_str().map(String::from) else { return result };
+    let Some(Value::Array(groups)) = result.get_mut("results") else { return result };
+    let largest =
+        groups.iter().filter_map(|group| group[&figure].as_f64()).map(f64::abs).fold(0.0, f64::max);
+    for group in groups.iter_mut().filter_map(Value::as_object_mut).filter(|_| largest > 0.0) {
+        let size = group.get(&figure).and_then(Value::as_f64).unwrap_or(0.0);
+        let eighths = (size.abs() / largest * WIDTH * 8.0).round() as usize;
+        let bar = match size < 0.0 {
+            true => "░".repeat(eighths.div_ceil(8)),
+            false => "█".repeat(eighths / 8) + EIGHTHS[eighths % 8],
+        };
+        group.entry("").or_insert(bar.into());
+    }
+    result
+}
+
 fn lines(value: &Value) -> Vec<String> {
     match value {
         Value::Array(items) if !items.is_empty() && items.iter().all(is_row_change) => {

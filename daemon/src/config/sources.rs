@@ -10,6 +10,7 @@ use super::{ConfigError, Document, is_plain_name, keyword, secrets, within};
 
 const COMMON_KEYS: &[&str] = &[
     "kind",
+    "description",
     "path",
     "socket",
     "prefix",
@@ -25,6 +26,7 @@ const COMMON_KEYS: &[&str] = &[
 #[derive(Deserialize)]
 struct Common {
     kind: String,
+    description: Option<String>,
     path: Option<PathBuf>,
     socket: Option<PathBuf>,
     prefix: Option<String>,
@@ -69,6 +71,8 @@ pub struct Source {
 pub struct SourceSettings {
     pub name: String,
     pub kind: String,
+    /// What it holds, in the administrator's words.
+    pub description: Option<String>,
     pub prefix: String,
     pub writes: Writes,
     pub dangerous: bool,
@@ -145,6 +149,10 @@ impl Source {
             settings: SourceSettings {
                 name: name.to_owned(),
                 kind: keyword(&common.kind),
+                description: common
+                    .description
+                    .map(|text| text.trim().to_owned())
+                    .filter(|text| !text.is_empty()),
                 prefix,
                 writes: common.writes.0,
                 dangerous: common.dangerous,

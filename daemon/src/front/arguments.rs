@@ -39,6 +39,7 @@ fn normalise(tool: &Tool, given: Object) -> Result<Object, Error> {
         let name = tool.aliases.get(&given_name).cloned().unwrap_or(given_name);
         let value = match properties.get(&name) {
             Some(schema) if value.is_null() && !allows_null(schema) => continue,
+            Some(_) if value == "" && tool.selectors.contains(&name) => continue,
             Some(schema) => {
                 coerce_either(value, schema, tool.second_types.get(&name)).map_err(|wanted| {
                     Error::invalid(format!("{name} must be {wanted}"), SEE_EXAMPLE)

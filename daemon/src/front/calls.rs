@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Call, Code, Error, Object, Request, clipped, object, suggest};
+use bulkhead_ipc::{
+    Call, Code, Error, ExportStep, Object, Request, Risk, clipped, object, suggest,
+};
 
 use super::answer::Answer;
 use super::catalogue::{Entry, Target};
@@ -38,6 +40,7 @@ pub struct Asking<'a> {
     pub interest: Interest,
     /// Only for Streamable HTTP, where the request has been admitted already.
     pub address: Option<IpAddr>,
+    pub export: Option<ExportStep>,
 }
 
 impl Asking<'_> {
@@ -59,8 +62,29 @@ impl Asking<'_> {
                 );
                 self.front.denials.record(&self.front.audit, record);
             }
-            error.with("request_id", &self.request_id)
+            self.naming_other_tool(error).with("request_id", &self.request_id)
         })
+    }
+
+    /// The worker knows which tool might get further, and the front whether the caller has it.
+    fn naming_other_tool(&self, mut error: Error) -> Error {
+        let Some(tool) = error.take_other_tool() else { return error };
+        let is_it = |other: &&Entry| {
+            other.tool.name == tool
+                && other.source_name() == self.entry.source_name()
+                && other.fixed.is_empty()
+        };
+        if let Some(other) = self
+            .current
+            .catalogue
+            .listed_for(self.caller)
+            .find(is_it)
+            .filter(|_| self.entry.tool.name != tool)
+        {
+            error.hint =
+                format!("{} For what this tool cannot do, use {}.", error.hint, other.name());
+        }
+        error
     }
 
     pub(super) fn judge(&self) -> Result<(), Error> {
@@ -79,6 +103,9 @@ impl Asking<'_> {
             .transpose()?;
         let given = given?;
         self.judge()?;
+        if self.export.is_some() && !(entry.tool.is_exportable && entry.tool.risk == Risk::Read) {
+            return Err(Error::not_exportable(entry.name()));
+        }
         let aliases = entry.tool.aliases.iter().filter(|(alias, _)| given.contains_key(*alias));
         let aliases_used = aliases.map(|(alias, name)| (alias.clone(), name.clone())).collect();
         let mut arguments = arguments::check(entry.name(), &entry.tool, given)?;
@@ -94,6 +121,8 @@ impl Asking<'_> {
             tool: entry.tool.name.clone(),
             arguments,
             aliases_used,
+            fixed: entry.fixed.keys().cloned().collect(),
+            export: self.export,
             caller: self.caller.identity.clone(),
             timeout_ms: source.settings.timeout_ms,
         };

@@ -168,6 +168,9 @@ impl Entry {
             }
         };
         offers::withhold(&mut tool, &fixed);
+        if let Some(about) = &source.settings.description {
+            tool.description = format!("{} Source: {about}", tool.description);
+        }
         Self { fixed, ..Self::new(name, tool, Target::Worker { source: source.clone(), flags }) }
     }
 

@@ -2,15 +2,35 @@
 
 use std::sync::Arc;
 
-use bulkhead_ipc::Group;
 use bulkhead_ipc::json::text;
+use bulkhead_ipc::{ExportStep, Group, Object};
 use rmcp::ErrorData;
 use rmcp::model::{CustomRequest, CustomResult, ErrorCode};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gate::approvals;
 use super::{Current, Front, status};
 use crate::policy::{Caller, Credential};
+
+/// `bulkhead/export`, which is judged, charged and logged as a call of its tool.
+#[derive(Deserialize)]
+pub struct ExportAsked {
+    pub name: String,
+    pub arguments: Object,
+    pub step: ExportStep,
+}
+
+pub fn export_asked(
+    request: &CustomRequest,
+    credential: Option<&Credential>,
+) -> Option<Result<ExportAsked, ErrorData>> {
+    let is_local = matches!(credential, Some(Credential::Peer(_) | Credential::Stdio));
+    (is_local && request.method == "bulkhead/export").then(|| {
+        ExportAsked::deserialize(request.params.as_ref().unwrap_or(&Value::Null))
+            .map_err(|cause| ErrorData::invalid_params(cause.to_string(), None))
+    })
+}
 
 /// `credential` is that of the stream, if the request came on one.
 pub async fn answer(

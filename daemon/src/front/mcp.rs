@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bulkhead_ipc::{Error, Form, Object, Progress, clipped, object};
+use bulkhead_ipc::{Error, ExportStep, Form, Object, Progress, clipped, object};
 use futures_util::future::BoxFuture;
 use hyper::http::request::Parts;
 use rmcp::model::{
@@ -79,6 +79,7 @@ impl Handler {
         caller: &'a Caller<'a>,
         entry: &'a Entry,
         arguments: Option<Object>,
+        export: Option<ExportStep>,
         context: &'a Context,
     ) -> BoxFuture<'a, Result<Result<Answer, Error>, ErrorData>> {
         Box::pin(async move {
@@ -91,6 +92,7 @@ impl Handler {
                 started: Instant::now(),
                 interest: Interest { progress: forward_progress(context), withdrawn: None },
                 address: http_sender(context).map(|sender| sender.address),
+                export,
             };
             let call = pin!(asking.call(arguments.unwrap_or_default()));
             let outcome = context.ct.run_until_cancelled(call).await;
@@ -209,7 +211,7 @@ impl ServerHandler for Handler {
         let entry = entry.map_err(|why| ErrorData::invalid_params(why, None))?;
         let content = |text| vec![ContentBlock::text(text)];
         let mut result =
-            match self.run(&current, &caller, entry, request.arguments, &context).await? {
+            match self.run(&current, &caller, entry, request.arguments, None, &context).await? {
                 Ok(answer) => answer.into_mcp(|text| CallToolResult::success(content(text)))?,
                 Err(error) => CallToolResult::error(content(error.to_result().to_string())),
             };
@@ -256,7 +258,7 @@ impl ServerHandler for Handler {
             )
         })?;
         let answer = self
-            .run(&current, &caller, entry, Some(arguments), &context)
+            .run(&current, &caller, entry, Some(arguments), None, &context)
             .await?
             .map_err(resources::protocol_error)?;
         let wrap = |text| {
@@ -285,7 +287,7 @@ impl ServerHandler for Handler {
         let entry =
             entry.ok_or_else(|| ErrorData::invalid_params("There is no such prompt.", None))?;
         let answer = self
-            .run(&current, &caller, entry, request.arguments, &context)
+            .run(&current, &caller, entry, request.arguments, None, &context)
             .await?
             .map_err(resources::protocol_error)?;
         let mut result = answer.into_mcp(|text| {
@@ -303,6 +305,21 @@ impl ServerHandler for Handler {
         let current = self.front.current();
         let caller = self.caller(&current, &context)?;
         let credential = self.credential.as_ref();
+        if let Some(asked) = commands::export_asked(&request, credential) {
+            let commands::ExportAsked { name, arguments, step } = asked?;
+            let entry = current
+                .entry(&caller, &name)
+                .map_err(|why| ErrorData::invalid_params(why, None))?;
+            return Ok(CustomResult(
+                match self
+                    .run(&current, &caller, entry, Some(arguments), Some(step), &context)
+                    .await?
+                {
+                    Ok(answer) => json!({ "text": answer.text }),
+                    Err(error) => error.to_result(),
+                },
+            ));
+        }
         Box::pin(commands::answer(&self.front, &current, &caller, credential, request)).await
     }
 }

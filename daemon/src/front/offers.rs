@@ -20,6 +20,8 @@ pub fn original(offer: &Offer, tools: &[Tool]) -> Result<(Tool, Object), String>
     })?;
     let mut all_optional = tool.clone();
     all_optional.schema.shift_remove("required");
+    // An empty value that is fixed stays fixed.
+    all_optional.selectors.clear();
     let fixed = arguments::check(&offer.from, &all_optional, offer.fixed.clone())
         .map_err(|error| error.message)?;
     match (&mut tool.form, &offer.uri) {

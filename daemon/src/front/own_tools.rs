@@ -113,6 +113,7 @@ fn capabilities(asking: &Asking<'_>) -> Value {
         json!({
             "name": settings.name,
             "kind": settings.kind,
+            "description": settings.description,
             "writes": settings.writes,
             "dangerous": settings.dangerous,
             "max_rows": settings.bounds.max_rows,

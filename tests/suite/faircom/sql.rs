@@ -188,7 +188,7 @@ fn pages_cover_every_row_once_and_tokens_belong_to_their_query() {
         "continuation_token": second["continuation"]["token"],
     });
     agent.refusal("sql_query_page", other, "invalid_arguments");
-    for order_by in ["1; DROP TABLE assets", "wipe()", "id FOR UPDATE", ""] {
+    for order_by in ["1; DROP TABLE assets", "wipe()", "id FOR UPDATE"] {
         agent.refusal(
             "sql_query_page",
             json!({"statement": "SELECT id FROM assets", "order_by": order_by}),

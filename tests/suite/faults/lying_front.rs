@@ -79,7 +79,15 @@ fn start(
 
 fn call(tool: &str, arguments: &Object) -> Call {
     let (tool, caller) = (tool.to_owned(), "uid:1".to_owned());
-    Call { tool, arguments: arguments.clone(), aliases_used: Vec::new(), caller, timeout_ms: 5000 }
+    Call {
+        tool,
+        arguments: arguments.clone(),
+        aliases_used: Vec::new(),
+        fixed: Vec::new(),
+        export: None,
+        caller,
+        timeout_ms: 5000,
+    }
 }
 
 fn commit(call: Call) -> Request {
