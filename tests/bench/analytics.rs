@@ -19,10 +19,18 @@ pub fn large_table() {
         "CREATE TABLE regions (id INTEGER PRIMARY KEY, name TEXT);
          INSERT INTO regions SELECT value, 'Region ' || value FROM json_each('[0, 1, 2, 3, 4, 5, \
          6]');
-         CREATE TABLE sales (region_id INT, amount REAL, returned INT);
+         CREATE TABLE cities (id INTEGER PRIMARY KEY, region_id INT);
+         CREATE TABLE customers (id INTEGER PRIMARY KEY, city_id INT);
+         CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id INT);
+         WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT 1000000)
+         INSERT INTO orders SELECT i, i * 7919 % 50000 FROM n;
+         INSERT INTO customers SELECT id, id * 31 % 500 FROM orders LIMIT 50000;
+         INSERT INTO cities SELECT id, id % 7 FROM orders LIMIT 500;
+         CREATE TABLE sales (region_id INT, amount REAL, returned INT, order_id INT, sold TEXT);
          WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 10000000)
-         INSERT INTO sales SELECT i % 7, i * 7919 % 10007 / 4.0, i % 11 = 0 FROM n;",
-        "timeout_seconds = 600",
+         INSERT INTO sales SELECT i % 7, i * 7919 % 10007 / 4.0, i % 11 = 0, (i - 1) / 10,
+            datetime(1700000000 + i * 7, 'unixepoch') FROM n;",
+        "timeout_seconds = 600\nmain_table = 'sales'",
     );
     let (start, mut agent) = seconds(|| {
         let mut agent = site.stdio();
@@ -76,9 +84,39 @@ pub fn large_table() {
             (SELECT amount FROM sales ORDER BY 1 LIMIT 1 OFFSET 5000000) FROM sales"
             .to_owned(),
     );
+    race(
+        "aggregate_stats",
+        json!({ "group_by": "sold:month", "metric": "count" }),
+        "/results/0/count",
+        "SELECT count(*) FROM sales GROUP BY strftime('%Y-%m', sold)".to_owned(),
+    );
+    race(
+        "aggregate_stats",
+        json!({ "group_by": "order.customer.city.region.name", "metric": "max", "column": "order_id" }),
+        "/results/0/max_order_id",
+        "SELECT max(order_id), r.name FROM sales LEFT JOIN orders o ON o.id = order_id
+            LEFT JOIN customers c ON c.id = customer_id LEFT JOIN cities i ON i.id = city_id
+            LEFT JOIN regions r ON r.id = i.region_id GROUP BY 2 ORDER BY 1 DESC"
+            .to_owned(),
+    );
+    export(&site);
     let peak = agent.process().child("app").field("status", "VmHWM");
     println!(
         "\nStart and list_tables took {:.0} ms. The worker's peak was {peak} kB.",
         start * 1000.0
     );
+}
+
+fn export(site: &Site) {
+    const MILLION: &str = "SELECT * FROM sales LIMIT 1000000";
+    let query = format!("query={MILLION}");
+    let (ours, written) = seconds(|| {
+        site.run(&["export", "--config", "bulkhead.toml", "run_sql", &query, "--csv"]).ok()
+    });
+    let mut shell = Command::new("sqlite3");
+    shell.args(["-csv", "-header"]).arg(site.path("data/app.db")).arg(MILLION);
+    let (shells, expected) = seconds(|| Output::of(&mut shell).ok());
+    assert_eq!(written.lines().count(), expected.lines().count());
+    let [ours, shells, ratio] = [ours, shells, ours / shells].map(|figure| format!("{figure:.2}"));
+    row(&["export of a million rows", &ours, &shells, &ratio]);
 }

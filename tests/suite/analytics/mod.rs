@@ -1,8 +1,14 @@
 //! Questions without SQL, and tools from the configuration.
 
+mod collations;
 mod configured;
 mod data;
+mod encodings;
+mod export;
+mod figures;
+mod kinds;
 mod properties;
+mod questions;
 
 use serde_json::{Value, json};
 

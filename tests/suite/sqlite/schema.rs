@@ -15,7 +15,7 @@ fn a_table_is_described() {
     assert_eq!(table["table"], "orders");
     assert_eq!(
         table["columns"][0],
-        json!({"name": "id", "type": "INTEGER", "nullable": false, "primary_key": true})
+        json!({"name": "id", "type": "INTEGER", "nullable": false, "primary_key": true, "kind": "number"})
     );
     assert_eq!(table["columns"][3]["generated"], true);
     assert_eq!(

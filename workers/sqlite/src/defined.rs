@@ -57,6 +57,7 @@ impl Defined {
                 }
             })
             .masked_by_schema()
+            .exportable()
     }
 
     pub fn rewrite(&self, call: Call) -> Call {

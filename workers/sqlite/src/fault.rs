@@ -63,9 +63,16 @@ impl Fault {
         }
         let tables = schema::tables(session, "%").unwrap_or_default();
         if let Some(name) = message.strip_prefix("no such table: ") {
-            return schema::no_such_table(name.trim_start_matches("main."), &tables).into();
+            let names = tables.iter().map(|table| table.name.as_str());
+            let (name, otherwise) =
+                (name.trim_start_matches("main."), "Call list_tables for the names.");
+            let hint = nearest_in_sql(session, name, names).unwrap_or(otherwise.to_owned());
+            return Error::not_found(format!("no such table: {name}"), hint).into();
         }
-        let Some(name) = missing_column(message) else { return fault };
+        let stumbled_on = message.strip_prefix("near \"").and_then(|rest| rest.split_once('"'));
+        let Some(name) = missing_column(message).or(stumbled_on.map(|(word, _)| word)) else {
+            return fault;
+        };
         let sql = sql.to_lowercase();
         let columns: Vec<_> = tables
             .iter()
@@ -73,10 +80,41 @@ impl Fault {
             .flat_map(|table| schema::columns(session, &table.name).unwrap_or_default())
             .collect();
         let names = columns.iter().map(|column| column.name.as_str());
+        if stumbled_on.is_some() {
+            let mut names = names.chain(tables.iter().map(|table| table.name.as_str()));
+            let is_meant = |known: &&str| {
+                known.split(' ').any(|word| word.eq_ignore_ascii_case(name))
+                    && sql.contains(&known.to_lowercase())
+                    && needs_quotes(session, known)
+            };
+            let Some(known) = names.find(is_meant) else { return fault };
+            let hint = format!(
+                "If you mean the name {known}, write it in quotes: {}.",
+                schema::quoted(known)
+            );
+            return Error::invalid(message, hint).into();
+        }
         let bare = name.rsplit('.').next().unwrap_or(name);
-        let hint = suggest::hint(bare, names, "Call describe_table for the names.");
-        Error::not_found(message, hint).into()
+        let hint = nearest_in_sql(session, bare, names);
+        Error::not_found(message, hint.unwrap_or("Call describe_table for the names.".to_owned()))
+            .into()
     }
+}
+
+fn nearest_in_sql<'a>(
+    session: &Session,
+    wanted: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> Option<String> {
+    let spelled =
+        |name| if needs_quotes(session, name) { schema::quoted(name) } else { name.to_owned() };
+    let nearest = Vec::from_iter(suggest::nearest(wanted, known).into_iter().map(spelled));
+    (!nearest.is_empty()).then(|| format!("Did you mean {}?", nearest.join(" or ")))
+}
+
+fn needs_quotes(session: &Session, name: &str) -> bool {
+    !name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        || session.connection.prepare(&format!("SELECT 1 AS {name}")).is_err()
 }
 
 /// The error for a key, trigger, view, index or constraint that SQLite cannot compile here.

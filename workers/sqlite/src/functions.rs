@@ -1,16 +1,35 @@
-//! What the `sqlite3` shell has and the library lacks, and what `rate_analysis` needs.
+//! What the `sqlite3` shell or other databases have and the library lacks, and what analytics needs.
 
 use regex_lite::Regex;
 use rusqlite::Connection;
-use rusqlite::functions::{Context, FunctionFlags};
+use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 
+use crate::analytics::kinds::{self, DecimalMark, Number};
+
+pub const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8
+    .union(FunctionFlags::SQLITE_DETERMINISTIC)
+    .union(FunctionFlags::SQLITE_INNOCUOUS);
+
 pub fn register(connection: &mut Connection) -> rusqlite::Result<()> {
-    let pure = FunctionFlags::SQLITE_UTF8
-        | FunctionFlags::SQLITE_DETERMINISTIC
-        | FunctionFlags::SQLITE_INNOCUOUS;
-    connection.create_scalar_function("regexp", 2, pure, regexp)?;
-    connection.create_scalar_function("yes_no", 1, pure, yes_no)?;
+    connection.create_scalar_function("regexp", 2, PURE, regexp)?;
+    connection.create_scalar_function("yes_no", 1, PURE, yes_no)?;
+    for (names, is_of_a_sample, is_deviation) in [
+        (&["stddev", "stdev", "stddev_samp"][..], true, true),
+        (&["stddev_pop"], false, true),
+        (&["variance", "var_samp"], true, false),
+        (&["var_pop"], false, false),
+    ] {
+        for name in names {
+            connection.create_aggregate_function(
+                *name,
+                1,
+                PURE,
+                Spread { is_of_a_sample, is_deviation },
+            )?;
+        }
+    }
+    kinds::functions::register(connection)?;
     rusqlite::vtab::series::load_module(connection)
 }
 
@@ -28,15 +47,59 @@ fn regexp(call: &mut Context<'_>) -> rusqlite::Result<Option<bool>> {
 }
 
 fn yes_no(call: &mut Context<'_>) -> rusqlite::Result<Option<bool>> {
-    let word = match call.get_raw(0) {
+    let answer = match call.get_raw(0) {
         ValueRef::Null => return Ok(None),
-        value => value.as_str().unwrap_or_default().trim().to_lowercase(),
+        value => kinds::yes_or_no(value.as_str().unwrap_or_default()),
     };
-    match word.as_str() {
-        "1" | "y" | "yes" | "t" | "true" => Ok(Some(true)),
-        "0" | "n" | "no" | "f" | "false" => Ok(Some(false)),
-        _ => Err(rusqlite::Error::UserFunctionError(
-            "the outcome has a value that is neither yes nor no".into(),
-        )),
+    answer.map(Some).ok_or_else(|| failure("the outcome has a value that is neither yes nor no"))
+}
+
+fn failure(message: &str) -> rusqlite::Error {
+    rusqlite::Error::UserFunctionError(message.into())
+}
+
+/// Variance or standard deviation, by Welford's method, which large means do not spoil.
+struct Spread {
+    is_of_a_sample: bool,
+    is_deviation: bool,
+}
+
+#[derive(Default)]
+struct Moments {
+    count: f64,
+    mean: f64,
+    sum_of_squared_deviations: f64,
+}
+
+impl Aggregate<Moments, Option<f64>> for Spread {
+    fn init(&self, _: &mut Context<'_>) -> rusqlite::Result<Moments> {
+        Ok(Moments::default())
+    }
+
+    fn step(&self, call: &mut Context<'_>, moments: &mut Moments) -> rusqlite::Result<()> {
+        let number = match call.get_raw(0) {
+            ValueRef::Null => return Ok(()),
+            value => Number::read(value, DecimalMark::Point),
+        };
+        let number = number
+            .ok_or_else(|| failure("a deviation or variance was given a value that is no number"))?
+            .as_f64();
+        let deviation = number - moments.mean;
+        moments.count += 1.0;
+        moments.mean += deviation / moments.count;
+        moments.sum_of_squared_deviations += deviation * (number - moments.mean);
+        Ok(())
+    }
+
+    fn finalize(
+        &self,
+        _: &mut Context<'_>,
+        moments: Option<Moments>,
+    ) -> rusqlite::Result<Option<f64>> {
+        let moments = moments.unwrap_or_default();
+        let degrees_of_freedom = moments.count - f64::from(self.is_of_a_sample);
+        let variance = (degrees_of_freedom > 0.0)
+            .then(|| moments.sum_of_squared_deviations / degrees_of_freedom);
+        Ok(variance.map(|variance| if self.is_deviation { variance.sqrt() } else { variance }))
     }
 }

@@ -8,6 +8,7 @@ mod analytics;
 mod clock;
 mod committer;
 mod defined;
+mod export;
 mod fault;
 mod file;
 mod functions;
@@ -89,6 +90,7 @@ struct Sqlite {
     /// How long a commit's statements may hold the write lock.
     commit_time: Duration,
     defined: Arc<BTreeMap<String, Defined>>,
+    spools: Arc<export::Spools>,
 }
 
 enum Access {
@@ -177,6 +179,7 @@ impl Worker for Sqlite {
             preview_time,
             commit_time,
             defined: Arc::new(settings.tools),
+            spools: Arc::default(),
         })
     }
 
@@ -211,6 +214,9 @@ impl Worker for Sqlite {
 
     async fn call(self: &Arc<Self>, call: Call, stop: Stop) -> Result<String, Error> {
         let (bounds, caller, call) = (self.bounds, call.caller.clone(), self.in_own_terms(call));
+        if let Some(step) = call.export {
+            return export::answer(self.access.reader()?, &self.spools, call, step, stop).await;
+        }
         self.access
             .reader()?
             .read(&caller, stop, move |session| tools::read(session, &call, bounds))

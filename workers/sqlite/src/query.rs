@@ -20,9 +20,16 @@ pub struct RunSql {
     params: Value,
 }
 
+impl RunSql {
+    pub fn prepare<'a>(&self, session: &'a Session) -> Result<Statement<'a>, Fault> {
+        let mut statement = session.prepare_read(&self.query)?;
+        values::bind(&mut statement, &self.params)?;
+        Ok(statement)
+    }
+}
+
 pub fn run_sql(session: &Session, arguments: &RunSql, bounds: Bounds) -> Result<String, Fault> {
-    let mut statement = session.prepare_read(&arguments.query)?;
-    values::bind(&mut statement, &arguments.params)?;
+    let mut statement = arguments.prepare(session)?;
     let page = Page::of(&mut statement, bounds, session.rules.row_format)?.or_too_large(bounds)?;
     let mut head = object! { "truncated": page.cut_by.is_some(), "count": page.count };
     if let Some(cap) = page.cut_by {
@@ -121,7 +128,7 @@ impl Page {
 
 impl RowFormat {
     /// What goes before each value of an object. A repeated name gets its place, as in `id:2`.
-    fn keys(self, statement: &Statement<'_>) -> Vec<String> {
+    pub fn keys(self, statement: &Statement<'_>) -> Vec<String> {
         if self == Self::Arrays {
             return Vec::new();
         }

@@ -5,7 +5,7 @@ use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::analytics::relations;
+use crate::analytics::outline::{Finding, Outline, computed_columns};
 use crate::fault::Fault;
 use crate::query::{ENVELOPE_BYTES, RowFormat};
 use crate::session::Session;
@@ -176,9 +176,13 @@ fn outline(
             _ => entry["more_rows_than"] = LARGEST_COUNTED.into(),
         }
     }
-    let relations = relations::of(session, &table.name, all)?;
-    if !relations.is_empty() {
-        entry["relations"] = json!(relations);
+    let (outline, computed) =
+        (Outline::of(session, table, all)?, computed_columns(session, &table.name));
+    if !outline.relations().is_empty() {
+        entry["relations"] = json!(outline.relations());
+    }
+    if !computed.is_empty() {
+        entry["computed_columns"] = json!(computed);
     }
     Ok(())
 }
@@ -202,8 +206,11 @@ pub fn search(session: &Session, asked: &Search, bounds: Bounds) -> Result<Strin
     for table in tables(session, "%")? {
         let columns = columns(session, &table.name)
             .or_else(|fault| fault.into_schema_problem().map(|_| Vec::new()))?;
-        let names =
-            Vec::from_iter(columns.iter().map(|column| &column.name).filter(|name| matches(name)));
+        let names = columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .chain(computed_columns(session, &table.name));
+        let names = Vec::from_iter(names.filter(|name| matches(name)));
         if matches(&table.name) || !names.is_empty() {
             let entry = json!({ "table": table.name, "column_names": names });
             room = room.and_then(|room| room.checked_sub(entry.to_string().len() + 1));
@@ -223,23 +230,69 @@ pub fn search(session: &Session, asked: &Search, bounds: Bounds) -> Result<Strin
 #[derive(Deserialize)]
 pub struct DescribeTable {
     table_name: String,
+    #[serde(default)]
+    offset: usize,
 }
 
-pub fn describe_table(session: &Session, asked: &DescribeTable) -> Result<String, Fault> {
+/// The columns are paged. What else is known of the table comes with the first page, as far as it
+/// fits in half of that.
+pub fn describe_table(
+    session: &Session,
+    asked: &DescribeTable,
+    bounds: Bounds,
+) -> Result<String, Fault> {
     let all = tables(session, "%")?;
-    let Table { name, kind, definition } = find(&all, &asked.table_name)?;
+    let table @ Table { name, kind, definition } = find(&all, &asked.table_name)?;
     let mut result = json!({ "table": name, "type": kind });
-    match columns(session, name) {
-        Ok(columns) => {
-            result["columns"] = json!(columns);
-            result["foreign_keys"] = json!(foreign_keys(session, name)?);
-            result["relations"] = json!(relations::of(session, name, &all)?);
-            result["indexes"] = json!(indexes(session, name)?);
+    let sql = session.hidden().is_none().then(|| ("sql", json!(definition)));
+    let columns = match columns(session, name) {
+        Ok(columns) => columns,
+        Err(fault) => {
+            result["error"] = fault.into_schema_problem()?.into();
+            sql.into_iter().for_each(|(key, sql)| result[key] = sql);
+            return Ok(result.to_string());
         }
-        Err(fault) => result["error"] = fault.into_schema_problem()?.into(),
+    };
+    let (outline, computed) = (Outline::of(session, table, &all)?, computed_columns(session, name));
+    let parts = [
+        ("foreign_keys", json!(foreign_keys(session, name)?)),
+        ("relations", json!(outline.relations())),
+        ("indexes", json!(indexes(session, name)?)),
+    ];
+    let computed = (!computed.is_empty()).then(|| ("computed_columns", json!(computed)));
+    let mut parts =
+        Vec::from_iter(parts.into_iter().chain(computed).chain(sql).filter(|_| asked.offset == 0));
+    let half = bounds.max_result_bytes.saturating_sub(ENVELOPE_BYTES + name.len()) / 2;
+    let (mut room, mut left_out) = (half, Vec::new());
+    parts.retain(|(key, part)| {
+        let fits = spend(&mut room, key.len() + part.to_string().len() + 4);
+        left_out.extend((!fits).then_some(*key));
+        fits
+    });
+    room += half;
+
+    let mut page = Vec::new();
+    for column in columns.iter().skip(asked.offset) {
+        let mut entry = json!(column);
+        match outline.kind_of(&column.name)? {
+            Some(Finding::Sure(kind)) => entry["kind"] = json!(kind),
+            Some(Finding::InDoubt(cause)) => entry["kind_in_doubt"] = json!(cause),
+            None => {}
+        }
+        if !spend(&mut room, entry.to_string().len() + 1) && !page.is_empty() {
+            break;
+        }
+        page.push(entry);
     }
-    if session.hidden().is_none() {
-        result["sql"] = json!(definition);
+    let next_offset = asked.offset.saturating_add(page.len());
+    result["columns"] = page.into();
+    parts.into_iter().for_each(|(key, part)| result[key] = part);
+    if next_offset < columns.len() {
+        (result["truncated"], result["total"]) = (true.into(), columns.len().into());
+        result["next_offset"] = next_offset.into();
+    }
+    if !left_out.is_empty() {
+        result["too_long_to_show"] = json!(left_out);
     }
     Ok(result.to_string())
 }

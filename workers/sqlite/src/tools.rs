@@ -43,7 +43,7 @@ pub fn read(session: &Session, call: &Call, bounds: Bounds) -> Result<String, Fa
             session.in_snapshot(|| schema::search(session, &call.parse()?, bounds))
         }
         Read::DescribeTable => {
-            session.in_snapshot(|| schema::describe_table(session, &call.parse()?))
+            session.in_snapshot(|| schema::describe_table(session, &call.parse()?, bounds))
         }
         Read::Analytics(tool) => {
             session.in_snapshot(|| analytics::answer(session, tool, call, bounds))
@@ -62,7 +62,9 @@ fn list_tables() -> Tool {
 fn describe_table() -> Tool {
     let about = "Show a table's or view's columns, types, keys, indexes and definition.";
     let name = Argument::string("table_name", "A name from list_tables.").alias("table");
-    Tool::new("describe_table", Group::Metadata, Risk::Read, about).required(name.example("orders"))
+    Tool::new("describe_table", Group::Metadata, Risk::Read, about)
+        .required(name.example("orders"))
+        .optional(Argument::integer("offset", "How many columns to skip.").with("minimum", 0))
 }
 
 fn search_schema() -> Tool {
@@ -79,6 +81,7 @@ fn run_sql() -> Tool {
     let query = Argument::string("query", "The statement, with ? for each parameter.");
     let example = "SELECT * FROM orders WHERE id = ?";
     Tool::new("run_sql", Group::Query, Risk::Read, about)
+        .exportable()
         .required(query.alias("sql").alias("statement").example(example))
         .optional(params().example(json!([1])))
 }

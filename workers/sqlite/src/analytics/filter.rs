@@ -1,101 +1,154 @@
 //! `filters`, as a WHERE clause with bound values.
 
+use std::ops::Range;
+
 use bulkhead_ipc::{Error, Object, suggest};
 use serde_json::{Value, json};
 
-use super::view::{Field, INFINITY, Kind, Lookup, View};
+use super::field::{Field, Lookup, Origin};
+use super::kinds::dates::DAY;
+use super::kinds::functions::{INFINITY, take_misfit_mark};
+use super::kinds::{DecimalMark, Encoding, Kind, Number, Verdict, periods, yes_or_no};
+use super::operator::{Operator, Sign};
+use super::view::View;
 use crate::fault::Fault;
+use crate::schema;
 
 const MAX_VALUES: usize = 500;
-const OPERATORS: &str = "Use a value, a list, null, or an object with is, not, like, min or max.";
+const OPERATORS: &str = "Use a value, a list, null, {\"column\":NAME}, or an object with is, not, \
+    like, min, max, gt or lt.";
 
 pub struct Filter<'a> {
     view: &'a View<'a>,
-    pub clause: String,
     pub params: Vec<Value>,
+    /// Each with the names of the fields that it reads.
+    conditions: Vec<(String, Vec<String>)>,
+    names_read: Vec<String>,
     /// The text that was compared with a plain column, to explain an empty result.
-    texts: Vec<(&'a Field, String)>,
+    texts: Vec<(Field, String)>,
+    /// Whether an index lets the query pass over misfits without meeting them.
+    skips_misfits: bool,
 }
 
 impl<'a> Filter<'a> {
     pub fn new(view: &'a View<'a>, filters: &Object) -> Result<Self, Fault> {
-        let mut filter =
-            Self { view, clause: String::new(), params: Vec::new(), texts: Vec::new() };
-        let mut conditions = Vec::new();
+        let mut filter = Self {
+            view,
+            params: Vec::new(),
+            conditions: Vec::new(),
+            names_read: Vec::new(),
+            texts: Vec::new(),
+            skips_misfits: false,
+        };
         for (key, value) in filters {
-            let split = key.rsplit_once('_').filter(|(name, operator)| {
-                view.find(key).is_none()
-                    && view.find(name).is_some()
-                    && ["min", "max", "not", "like"].contains(operator)
-            });
-            let (name, operator) = split.unwrap_or((key, "is"));
-            conditions.push(filter.condition(view.field(name)?, operator, value)?);
-        }
-        if !conditions.is_empty() {
-            filter.clause = format!("WHERE {}", conditions.join(" AND "));
+            let (field, operator) = subject(view, key)?;
+            let condition = filter.condition(&field, operator, value)?;
+            filter
+                .names_read
+                .extend(field.name.split('*').map(String::from).chain([field.name.clone()]));
+            filter.conditions.push((condition, std::mem::take(&mut filter.names_read)));
         }
         Ok(filter)
     }
 
+    /// FROM and WHERE. Ask for it after the last field.
+    pub fn rows(&self) -> String {
+        self.rows_where(self.conditions.iter().map(|(condition, _)| condition.clone()))
+    }
+
+    fn rows_where(&self, conditions: impl Iterator<Item = String>) -> String {
+        let all = Vec::from_iter(conditions).join(" AND ");
+        format!("{}{}{all}", self.view.source(), if all.is_empty() { "" } else { " WHERE " })
+    }
+
     fn condition(
         &mut self,
-        field: &'a Field,
-        operator: &str,
+        field: &Field,
+        operator: Operator,
         value: &Value,
     ) -> Result<String, Fault> {
         let refusal = || {
-            Error::invalid(format!("the filter on {} cannot be understood", field.name), OPERATORS)
-                .into()
+            Fault::from(Error::invalid(
+                format!("the filter on {} cannot be understood", field.name),
+                OPERATORS,
+            ))
         };
-        match (operator, value) {
-            ("is", Value::Object(parts)) if !is_tagged(parts) && !parts.is_empty() => {
-                let parts =
-                    parts.iter().map(|(operator, value)| match (operator.as_str(), value) {
+        match (operator, value, other_column(value)) {
+            (Operator::Is, _, Some(other)) => self.against_column(field, Sign::Equal, other),
+            (Operator::Compare(sign), _, Some(other)) => self.against_column(field, sign, other),
+            (Operator::Is, Value::Object(parts), _) if !is_tagged(parts) && !parts.is_empty() => {
+                let parts = parts.iter().map(|(word, value)| {
+                    match (Operator::named(word).ok_or_else(refusal)?, value) {
                         // So that a real "missing" can be asked for.
-                        ("is", Value::String(_)) => self.equality(field, value),
-                        _ => self.condition(field, operator, value),
-                    });
+                        (Operator::Is, Value::String(_)) => self.equality(field, value),
+                        (operator, _) => self.condition(field, operator, value),
+                    }
+                });
                 Ok(format!("({})", parts.collect::<Result<Vec<_>, _>>()?.join(" AND ")))
             }
-            ("is", Value::Array(choices)) if !choices.is_empty() => {
-                let choices = choices.iter().map(|choice| self.condition(field, "is", choice));
+            (Operator::Is, Value::Array(choices), _) if !choices.is_empty() => {
+                let choices =
+                    choices.iter().map(|choice| self.condition(field, Operator::Is, choice));
                 Ok(format!("({})", choices.collect::<Result<Vec<_>, _>>()?.join(" OR ")))
             }
-            ("is", Value::String(word)) if word == "missing" => match self.holds(field, value)? {
-                true => Err(Error::invalid(
-                    format!("{} has a real value \"missing\"", field.name),
-                    "Send null for no value, or {\"is\":\"missing\"} for that word.",
-                )
-                .into()),
-                false => self.condition(field, "is", &Value::Null),
-            },
-            ("is", Value::Null) => Ok(format!("({} ISNULL)", field.shown())),
-            ("is", Value::Array(_)) => Err(refusal()),
-            ("is", _) => self.equality(field, value),
+            (Operator::Is, Value::String(word), _) if word == "missing" => {
+                match self.holds(field, value)? {
+                    true => Err(Error::invalid(
+                        format!("{} has a real value \"missing\"", field.name),
+                        "Send null for no value, or {\"is\":\"missing\"} for that word.",
+                    )
+                    .into()),
+                    false => self.condition(field, Operator::Is, &Value::Null),
+                }
+            }
+            (Operator::Is, Value::Null, _) => Ok(format!("({} ISNULL)", field.shown())),
+            (Operator::Is, Value::Array(_), _) => Err(refusal()),
+            (Operator::Is, ..) => self.equality(field, value),
             // Rows with no value are kept: they are not what was named.
-            ("not", _) => Ok(format!("({} IS NOT 1)", self.condition(field, "is", value)?)),
-            ("like", Value::String(_)) => {
+            (Operator::Not, ..) => {
+                Ok(format!("({} IS NOT 1)", self.condition(field, Operator::Is, value)?))
+            }
+            (Operator::Like, Value::String(_), _) => {
                 Ok(format!(r"({} LIKE {} ESCAPE '\')", field.shown(), self.bind(value)?))
             }
-            ("min", Value::String(_) | Value::Number(_)) => self.comparison(field, ">=", value),
-            ("max", Value::String(_) | Value::Number(_)) => self.comparison(field, "<=", value),
+            (Operator::Compare(sign), Value::String(_) | Value::Number(_), _) => {
+                self.comparison(field, sign, value)
+            }
             _ => Err(refusal()),
         }
     }
 
-    fn equality(&mut self, field: &'a Field, value: &Value) -> Result<String, Fault> {
-        if let Some(lookup) = &field.lookup {
+    fn equality(&mut self, field: &Field, value: &Value) -> Result<String, Fault> {
+        if let Some(lookup) = field.lookup() {
             return self.label_equality(field, lookup, value);
         }
-        if let Value::String(text) = value {
-            match self.view.kind(field)? {
-                Kind::Date => return self.comparison(field, "=", value),
-                Kind::Number if number_in(text).is_some() || !self.holds(field, value)? => {
-                    return self.comparison(field, "=", value);
-                }
-                _ => self.texts.push((field, text.clone())),
+        let verdict = self.view.readings.verdict(field)?;
+        let is_as_stored = match (verdict.kind, value) {
+            (_, Value::Object(_)) => true,
+            (Kind::Text, Value::String(text)) if verdict.doubt.is_some() => {
+                periods::span(text, Encoding::Written).is_none()
             }
+            (Kind::Text, _) | (Kind::YesNo, Value::String(_)) => true,
+            (Kind::YesNo, _) => false,
+            (Kind::Number(_), Value::Number(_) | Value::Bool(_)) if verdict.is_native => true,
+            (Kind::Date(_), Value::Number(number))
+                if verdict.is_native && number.to_string().len() != 4 =>
+            {
+                true
+            }
+            (Kind::Number(_), _)
+                if verdict.is_plain_digits
+                    && number_in(value).is_some_and(|number| number.is_i64()) =>
+            {
+                self.leads_an_index(field)?
+            }
+            (Kind::Number(_), _) => number_in(value).is_none() && self.holds(field, value)?,
+            (Kind::Date(_), _) => self.span(field, value)?.is_none() && self.holds(field, value)?,
+        };
+        if !is_as_stored {
+            return self.comparison(field, Sign::Equal, value);
         }
+        self.texts.extend(value.as_str().map(|text| (field.clone(), text.to_owned())));
         Ok(format!("({} = {})", field.stored, self.bind(value)?))
     }
 
@@ -115,10 +168,7 @@ impl<'a> Filter<'a> {
         );
         match &keys[..] {
             [] => {
-                let hint = self.nearest(
-                    &format!("{label} AS v FROM {table}"),
-                    value.as_str().unwrap_or_default(),
-                )?;
+                let hint = self.nearest(field, value.as_str().unwrap_or_default())?;
                 let hint = format!("{hint} To filter by key, use {key_field}.");
                 Err(Error::not_found(format!("{} has no label {value}", field.name), hint).into())
             }
@@ -134,45 +184,140 @@ impl<'a> Filter<'a> {
         }
     }
 
-    fn comparison(&mut self, field: &Field, sign: &str, value: &Value) -> Result<String, Fault> {
-        let shown = field.shown();
+    fn comparison(&mut self, field: &Field, sign: Sign, value: &Value) -> Result<String, Fault> {
+        let readings = &self.view.readings;
         let wrong = |wanted| {
             Error::invalid(
                 format!("{} holds {wanted}, and {value} is not one", field.name),
                 OPERATORS,
             )
         };
-        Ok(match (self.view.kind(field)?, value) {
-            (Kind::Number, _) => {
-                let number = value
-                    .as_str()
-                    .map_or(Some(value.clone()), number_in)
-                    .ok_or_else(|| wrong("numbers"))?;
-                let only_numbers = if sign == ">=" {
-                    format!(" AND {shown} <= {INFINITY}")
-                } else {
-                    String::new()
-                };
-                format!("({shown} {sign} {}{only_numbers})", self.bind(&number)?)
+        let verdict = readings.verdict(field)?;
+        match (verdict.kind, number_in(value)) {
+            (Kind::Number(_) | Kind::YesNo, Some(number)) => {
+                self.against_number(field, &verdict, sign, &number)
             }
-            // A year, month or day stands for all of its moments.
-            (Kind::Date, _) => {
-                let text = value
-                    .as_str()
-                    .map_or(value.to_string(), |text| text.trim_end_matches('Z').replace('T', " "));
-                let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
-                if shape.len() < 4 || !"0000-00-00 00:00:00.000".starts_with(&shape) {
-                    return Err(wrong("dates such as 2024-12 or 2024-12-31 23:59, in UTC").into());
+            (Kind::YesNo, None) => {
+                let answer =
+                    value.as_str().and_then(yes_or_no).ok_or_else(|| wrong("yes and no"))?;
+                self.against_number(field, &verdict, sign, &json!(answer))
+            }
+            (Kind::Number(_), None) if verdict.as_dates.is_none() && verdict.doubt.is_none() => {
+                Err(wrong("numbers").into())
+            }
+            (Kind::Number(_) | Kind::Date(_), _) => {
+                match (self.span(field, value)?, number_in(value)) {
+                    (Some(span), _) => self.against_span(field, sign, span),
+                    (None, Some(number)) if readings.encoding(field)?.is_numeric() => {
+                        self.against_number(field, &verdict, sign, &number)
+                    }
+                    _ => Err(wrong("dates such as 2024-12 or 2024-12-31 23:59, in UTC").into()),
                 }
+            }
+            (Kind::Text, _) => {
+                readings.sure_verdict(field)?;
+                if !value.is_string() {
+                    readings.numbers(field)?;
+                }
+                Ok(format!("({} {sign} {})", field.shown(), self.bind(value)?))
+            }
+        }
+    }
+
+    fn against_number(
+        &mut self,
+        field: &Field,
+        verdict: &Verdict,
+        sign: Sign,
+        number: &Value,
+    ) -> Result<String, Fault> {
+        let (read, stored, number) =
+            (self.view.readings.numbers(field)?, &field.stored, self.bind(number)?);
+        if let Origin::Product { .. } = field.origin {
+            return Ok(format!("(tidy({read}, 0) {sign} {number})"));
+        }
+        if !verdict.is_native {
+            return Ok(format!("({read} {sign} {number})"));
+        }
+        let is_indexed = self.leads_an_index(field)?;
+        self.skips_misfits |= is_indexed && self.has_any_text(field)?;
+        Ok(match (sign, is_indexed) {
+            (Sign::AtLeast | Sign::Above, true) => {
+                format!("({stored} {sign} {number} AND {stored} <= {INFINITY})")
+            }
+            (Sign::AtLeast | Sign::Above, false) => {
                 format!(
-                    "(substr(datetime({shown}, 'auto', 'subsec'), 1, {}) {sign} {})",
-                    text.len(),
-                    self.bind(&json!(text))?
+                    "({stored} {sign} {number} AND ({stored} <= {INFINITY} OR misfit({stored})))"
                 )
             }
-            (Kind::Category, Value::String(_)) => format!("({shown} {sign} {})", self.bind(value)?),
-            _ => return Err(wrong("texts").into()),
+            (Sign::AtMost | Sign::Below, false) => format!("({read} {sign} {number})"),
+            _ => format!("({stored} {sign} {number})"),
         })
+    }
+
+    /// A year, month or day stands for all of its moments.
+    fn against_span(
+        &mut self,
+        field: &Field,
+        sign: Sign,
+        span: Range<i64>,
+    ) -> Result<String, Fault> {
+        let moment = self.view.readings.moments(field)?;
+        let (first, last) = (json!(span.start), json!(span.end - 1));
+        Ok(match sign {
+            Sign::Equal => {
+                format!("({moment} BETWEEN {} AND {})", self.bind(&first)?, span.end - 1)
+            }
+            Sign::AtLeast | Sign::Below => format!("({moment} {sign} {})", self.bind(&first)?),
+            Sign::AtMost | Sign::Above => format!("({moment} {sign} {})", self.bind(&last)?),
+        })
+    }
+
+    fn span(&self, field: &Field, value: &Value) -> Result<Option<Range<i64>>, Fault> {
+        let encoding = self.view.readings.encoding(field)?;
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let counted =
+            || encoding.of_number(Number::plain(&text)?).filter(|_| !encoding.is_numeric());
+        Ok(periods::span(&text, encoding).or_else(|| counted().map(|moment| moment..moment + 1)))
+    }
+
+    fn against_column(&mut self, field: &Field, sign: Sign, other: &str) -> Result<String, Fault> {
+        let (readings, other) = (&self.view.readings, self.view.field(other)?);
+        self.names_read.extend(other.name.split('*').map(String::from));
+        let both = [readings.sure_verdict(field)?, readings.sure_verdict(&other)?];
+        let has = |test: fn(&Verdict) -> bool| both.iter().any(test);
+        let read = |field: &Field| {
+            if has(|verdict| matches!(verdict.kind, Kind::Date(_))) {
+                // What is shipped at noon on the day that it is due is not late.
+                let moment = readings.moments(field)?;
+                Ok(if has(|verdict| verdict.has_only_whole_days) {
+                    format!("floor({moment} / {DAY}.0)")
+                } else {
+                    moment
+                })
+            } else if has(|verdict| verdict.kind != Kind::Text) {
+                Ok(format!("tidy({}, 0)", readings.numbers(field)?))
+            } else {
+                Ok::<_, Fault>(field.shown())
+            }
+        };
+        Ok(format!("({} {sign} {})", read(field)?, read(&other)?))
+    }
+
+    fn leads_an_index(&self, field: &Field) -> Result<bool, Fault> {
+        let Some(home) = field.home() else { return Ok(false) };
+        let is_key = self.view.shape.key.first().is_some_and(|key| key.stored == field.stored);
+        let leads = |index: &schema::Index| {
+            !index.partial
+                && index.columns.first().and_then(Option::as_ref) == Some(&home.declared.name)
+        };
+        Ok(is_key || schema::indexes(self.view.session, &home.table)?.iter().any(leads))
+    }
+
+    fn has_any_text(&self, field: &Field) -> Result<bool, Fault> {
+        let sql =
+            format!("SELECT 1 FROM ({}) WHERE v > {INFINITY} LIMIT 1", self.all_values(field));
+        Ok(!self.view.objects(&sql, &[])?.is_empty())
     }
 
     fn bind(&mut self, value: &Value) -> Result<String, Error> {
@@ -186,20 +331,31 @@ impl<'a> Filter<'a> {
         Ok(format!("?{}", self.params.len()))
     }
 
-    fn holds(&self, field: &Field, value: &Value) -> Result<bool, Fault> {
-        let sql = match &field.lookup {
-            Some(Lookup { table, label, .. }) => {
-                format!("SELECT 1 FROM {table} WHERE {label} = ? LIMIT 1")
+    /// A query for the column `v`.
+    fn all_values(&self, field: &Field) -> String {
+        match &field.origin {
+            Origin::Label(Lookup { table, label, .. }) => {
+                format!("SELECT {label} AS v FROM {table}")
             }
-            None => format!("SELECT 1 {} WHERE {} = ? LIMIT 1", self.view.source(), field.stored),
-        };
+            Origin::Column(home) => {
+                format!("SELECT {} AS v FROM {} AS t", home.sql, schema::quoted(&home.table))
+            }
+            Origin::Product { .. } => {
+                format!("SELECT {} AS v {}", field.stored, self.view.source())
+            }
+        }
+    }
+
+    fn holds(&self, field: &Field, value: &Value) -> Result<bool, Fault> {
+        let sql = format!("SELECT 1 FROM ({}) WHERE v = ? LIMIT 1", self.all_values(field));
         Ok(!self.view.objects(&sql, std::slice::from_ref(value))?.is_empty())
     }
 
-    /// `values` selects a column `v`.
-    fn nearest(&self, values: &str, wanted: &str) -> Result<String, Fault> {
-        let sql =
-            format!("SELECT DISTINCT v FROM (SELECT {values} LIMIT 10000) WHERE length(v) < 100");
+    fn nearest(&self, field: &Field, wanted: &str) -> Result<String, Fault> {
+        let sql = format!(
+            "SELECT DISTINCT v COLLATE BINARY AS v FROM ({} LIMIT 10000) WHERE length(v) < 100",
+            self.all_values(field)
+        );
         let rows = self.view.objects(&sql, &[])?;
         let known = || rows.iter().filter_map(|row| row["v"].as_str());
         Ok(suggest::hint(
@@ -213,17 +369,69 @@ impl<'a> Filter<'a> {
     pub fn explain_empty(&self) -> Result<String, Fault> {
         for (field, text) in &self.texts {
             if !self.holds(field, &json!(text))? {
-                let nearest =
-                    self.nearest(&format!("{} AS v {}", field.stored, self.view.source()), text)?;
-                return Ok(format!("No row has that {}. {nearest}", field.name));
+                return Ok(format!(
+                    "No row has that {}. {}",
+                    field.name,
+                    self.nearest(field, text)?
+                ));
             }
         }
         Ok("No row meets all the filters.".to_owned())
     }
+
+    /// Call this after the query. For each field that it read as a kind, how many values did not fit,
+    /// in the rows that no other value rules out.
+    pub fn misfits(&self) -> Result<Object, Fault> {
+        let tests = self.view.readings.misfit_tests();
+        if !(take_misfit_mark() || self.skips_misfits) || tests.is_empty() {
+            return Ok(Object::new());
+        }
+        let lenient = self.conditions.iter().map(|(condition, names)| {
+            let own = tests.iter().filter(|(name, _)| names.contains(name));
+            format!(
+                "({condition}{})",
+                String::from_iter(own.map(|(_, test)| format!(" OR {test}")))
+            )
+        });
+        let counts = tests.iter().map(|(name, test)| {
+            format!("count(*) FILTER (WHERE {test}) AS {}", schema::quoted(name))
+        });
+        let sql =
+            format!("SELECT {} {}", Vec::from_iter(counts).join(", "), self.rows_where(lenient));
+        let mut counts = self.view.objects(&sql, &self.params)?.pop().unwrap_or_default();
+        counts.retain(|_, count| *count != 0);
+        Ok(counts)
+    }
 }
 
-fn number_in(text: &str) -> Option<Value> {
-    text.trim().parse().ok().map(Value::Number)
+/// A column that is really named `x_min` comes before a bound on `x`.
+fn subject(view: &View<'_>, key: &str) -> Result<(Field, Operator), Fault> {
+    let whole = view.field(key);
+    let is_exact = view.shape.exactly(key).is_some() || (key.contains('.') && whole.is_ok());
+    match Operator::split_off(key).filter(|_| !is_exact) {
+        Some((name, operator)) => match (view.field(name), whole) {
+            (Ok(field), _) => Ok((field, operator)),
+            (Err(_), Ok(field)) => Ok((field, Operator::Is)),
+            (Err(fault), Err(_)) => Err(fault),
+        },
+        None => Ok((whole?, Operator::Is)),
+    }
+}
+
+fn other_column(value: &Value) -> Option<&str> {
+    value.as_object().filter(|parts| parts.len() == 1)?.get("column")?.as_str()
+}
+
+pub fn number_in(value: &Value) -> Option<Value> {
+    match value {
+        Value::String(text) => Some(match Number::written(text, DecimalMark::Point)? {
+            Number::Integer(number) => json!(number),
+            Number::Real(number) => json!(number),
+        }),
+        Value::Number(_) => Some(value.clone()),
+        Value::Bool(answer) => Some(json!(u8::from(*answer))),
+        _ => None,
+    }
 }
 
 fn is_tagged(object: &Object) -> bool {

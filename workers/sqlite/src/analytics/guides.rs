@@ -6,7 +6,8 @@ use bulkhead_ipc::{Bounds, Object, object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::view::{Field, View};
+use super::field::Field;
+use super::view::View;
 use crate::fault::Fault;
 use crate::schema::{self, ListTables, quoted};
 
@@ -30,7 +31,7 @@ pub fn info(session: &crate::session::Session, bounds: Bounds) -> Result<String,
     match View::of(session, None) {
         Ok(main) => {
             (info["name"], info["missing_values"]) =
-                (json!(main.table), json!(tally(&main, "missing", "ISNULL")?))
+                (json!(main.shape.table), json!(tally(&main, "missing", "ISNULL")?))
         }
         Err(no_main_table) => drop(no_main_table.into_schema_problem()?),
     }
@@ -46,7 +47,7 @@ fn tally(view: &View<'_>, word: &str, test: &str) -> Result<Object, Fault> {
             quoted(&format!("{word}_{}", field.name))
         )
     };
-    let counts = String::from_iter(view.default_fields().take(MOST_COLUMNS).map(count));
+    let counts = String::from_iter(view.shape.default_fields().take(MOST_COLUMNS).map(count));
     let mut tally =
         view.row(&format!("SELECT count(*) AS total_rows{counts} {}", view.source()))?;
     tally.retain(|_, count| !count.is_null());
@@ -57,15 +58,16 @@ fn tally(view: &View<'_>, word: &str, test: &str) -> Result<Object, Fault> {
 fn introduction(view: &View<'_>) -> String {
     let names = |are_labels: bool| {
         let fields = view
+            .shape
             .fields
             .iter()
             .take(MOST_COLUMNS)
-            .filter(|field| field.lookup.is_some() == are_labels);
+            .filter(|field| field.lookup().is_some() == are_labels);
         json!(Vec::from_iter(fields.map(|field| &field.name)))
     };
     format!(
         "The table {} has the columns {}, and from other tables the labels {}.",
-        json!(view.table),
+        json!(view.shape.table),
         names(false),
         names(true)
     )
@@ -100,7 +102,7 @@ pub fn analyse_outcome(view: &View<'_>, asked: &Outcome) -> Result<String, Fault
 
 pub fn data_quality(view: &View<'_>) -> Result<String, Fault> {
     let mut counts = object! {};
-    for (word, test) in [("missing", "ISNULL"), ("zero", "= 0"), ("empty", "= ''")] {
+    for (word, test) in [("missing", "ISNULL"), ("zero", "= 0"), ("empty", "COLLATE BINARY = ''")] {
         counts.extend(tally(view, word, test)?);
     }
     Ok(format!(

@@ -14,6 +14,28 @@ const SAMPLE_ROWS: i64 = 1000;
 /// Real data has orphans.
 const LEAST_FIT: f64 = 0.9;
 
+/// The best first. Each may also follow the name of its table, as in `ProductName`.
+const LABEL_NAMES: &[&str] = &[
+    "name",
+    "title",
+    "label",
+    "username",
+    "displayname",
+    "fullname",
+    "companyname",
+    "shortname",
+    "nickname",
+    "login",
+    "subject",
+    "headline",
+    "caption",
+    "slug",
+    "hostname",
+    "filename",
+];
+const FIRST_NAMES: &[&str] = &["firstname", "givenname", "forename", "fname"];
+const LAST_NAMES: &[&str] = &["lastname", "familyname", "surname", "lname"];
+
 #[derive(Clone, Serialize)]
 pub struct Relation {
     pub column: String,
@@ -21,6 +43,11 @@ pub struct Relation {
     pub references: String,
     /// `declared`, `inferred` or `configured`.
     pub origin: &'static str,
+    /// Its name in a path.
+    pub path: String,
+    /// The field that has its label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group_by: Option<String>,
     /// SQL over the target's columns.
     #[serde(skip)]
     pub label: Option<String>,
@@ -56,7 +83,16 @@ pub fn of(session: &Session, table: &str, tables: &[Table]) -> Result<Vec<Relati
         let Some(target) = target else { continue };
         if origin == "inferred" || target.is_unique(session)? {
             let (label, Target { table, key, .. }) = (target.label(session), target);
-            relations.push(Relation { column, table, references: key, origin, label });
+            let path = stem(&column).unwrap_or(&column).to_owned();
+            relations.push(Relation {
+                column,
+                table,
+                references: key,
+                origin,
+                path,
+                group_by: None,
+                label,
+            });
         } else if configured.is_some() {
             let hint = "Have the administrator give it a unique index, or correct `relations`.";
             return Err(Error::invalid(
@@ -79,7 +115,7 @@ pub fn stem(column: &str) -> Option<&str> {
         .filter(|stem| !stem.is_empty())
 }
 
-fn folded(name: &str) -> String {
+pub fn folded(name: &str) -> String {
     folded_chars(name).collect()
 }
 
@@ -191,16 +227,31 @@ impl Target {
         };
         let thing = folded(stem(key).unwrap_or(table));
         let one = thing.trim_end_matches('s');
-        let usual = [&thing, one, "name", &format!("{one}name"), "title", "label", "username"]
+        // Django's `shop_category` and `Categories` both hold a category.
+        let last_word = folded(table.rsplit('_').next().unwrap_or(table));
+        let singular = last_word
+            .strip_suffix("ies")
+            .map_or(last_word.trim_end_matches('s').to_owned(), |stem| format!("{stem}y"));
+        let with_prefix = |word: &str| {
+            let prefixes = ["", one, &singular, "z"];
+            prefixes.into_iter().find_map(|prefix| find(&format!("{prefix}{word}")))
+        };
+        let usual = [&thing, one]
             .into_iter()
-            .find_map(find);
+            .find_map(find)
+            .or_else(|| LABEL_NAMES.iter().copied().find_map(with_prefix));
         let person = || {
+            let [first, last] =
+                [FIRST_NAMES, LAST_NAMES].map(|names| names.iter().copied().find_map(find));
+            // Many an account has a user name and nothing else.
+            let otherwise = find("username").unwrap_or("NULL".to_owned());
             Some(format!(
-                "nullif(concat_ws(' ', {}, {}), '')",
-                find("firstname")?,
-                find("lastname")?
+                "coalesce(nullif(trim(concat_ws(' ', {}, {})), ''), {otherwise})",
+                first?, last?
             ))
         };
+        let usual =
+            usual.or_else(|| find(&singular)).or_else(|| find(&format!("{singular}description")));
         // In a wider table, the only text is as likely a status or a note.
         let is_lookup = columns.len() == 2;
         person().or(usual).or(texts.first().filter(|_| is_lookup).map(|only| quoted(&only.name)))

@@ -4,8 +4,11 @@ use bulkhead_ipc::{Bounds, Object, object, spend};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::groups::{Group, grouped, measure};
-use super::view::{Field, INFINITY, Kind, View};
+use super::field::Field;
+use super::figures::{Metric, measure};
+use super::groups::{Group, grouped};
+use super::kinds::Kind;
+use super::view::View;
 use crate::fault::Fault;
 use crate::query::ENVELOPE_BYTES;
 
@@ -15,23 +18,19 @@ pub struct Describe {
 }
 
 pub fn describe(view: &View<'_>, asked: &Describe, bounds: Bounds) -> Result<String, Fault> {
-    let field = view.field(&asked.column)?;
-    let (x, mut figures) = (field.shown(), Vec::new());
-    let (kind, is_valid, metrics) = match view.kind(field)? {
-        Kind::Category => return Ok(json!(categories(view, field, bounds)?).to_string()),
-        Kind::Date => ("date", format!("datetime({x}, 'auto') NOTNULL"), &["min", "max"][..]),
-        Kind::Number => {
-            ("numeric", format!("{x} <= {INFINITY}"), &["min", "max", "avg", "sum", "median"][..])
-        }
+    use Metric::{Avg, Max, Median, Min, Sum};
+    let field = &view.field(&asked.column)?;
+    let (x, readings, mut figures) = (field.shown(), &view.readings, Vec::new());
+    let metrics = [("min", Min), ("max", Max), ("mean", Avg), ("sum", Sum), ("median", Median)];
+    let (kind, read, metrics) = match readings.sure_verdict(field)?.kind {
+        Kind::Text | Kind::YesNo => return Ok(json!(categories(view, field, bounds)?).to_string()),
+        Kind::Date(_) => ("date", readings.moments(field)?, &metrics[..2]),
+        Kind::Number(_) => ("numeric", readings.numbers(field)?, &metrics[..]),
     };
-    for metric in metrics {
-        figures.push(format!(
-            "{} AS {}",
-            measure(view, metric, field)?,
-            metric.replace("avg", "mean")
-        ));
+    for (name, metric) in metrics {
+        figures.push(format!("{} AS {name}", measure(view, *metric, field)?));
     }
-    let valid = format!("count(*) FILTER (WHERE {is_valid})");
+    let valid = format!("count({read})");
     let counts = format!(
         "{valid} AS count, count(*) - count({x}) AS missing, count({x}) - {valid} AS invalid"
     );
@@ -50,7 +49,7 @@ fn categories(view: &View<'_>, field: &Field, bounds: Bounds) -> Result<Object, 
             sum(iif(g0 <> '', 0, m0)) OVER () AS missing, count(nullif(g0, '')) OVER () AS \
          unique_values
          FROM ({}) ORDER BY 2 DESC, 1 LIMIT {}",
-        grouped(view, &[Group::of(field)], &["count(*)".to_owned()], ""),
+        grouped(&[Group::of(view, field)?], &["count(*)"], &view.source()),
         bounds.max_rows
     );
     let rows = view.first_objects(&sql, &[], bounds.max_result_bytes)?;

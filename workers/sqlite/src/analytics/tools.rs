@@ -4,6 +4,8 @@ use bulkhead_ipc::{Argument, Form, Group, Risk, Tool};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::figures::METRICS;
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Read {
@@ -22,15 +24,15 @@ pub enum Read {
 
 pub fn all() -> Vec<Tool> {
     let column = || Argument::string("column", "A column or label.");
-    let metrics = ["count", "avg", "sum", "min", "max", "median", "distinct_count"];
     let groups = |name| {
-        Argument::string(
-            name,
-            "A column, or a JSON list of them. age:10 makes buckets, as do \
-            date:day, date:month and date:year.",
-        )
-        .or_type("array")
+        let about = "A column, or a JSON list of them. age:10 makes buckets, and date:month (or day, \
+            week, quarter, year) periods.";
+        Argument::string(name, about).or_type("array")
     };
+    let order_by = |about| Argument::string("order_by", about).or_type("array");
+    let by_figure = || order_by("A figure or group; -name sorts downwards.");
+    let having = || Argument::object("having", "Filters on figures, as in {\"count_min\":42}.");
+    let metrics = METRICS.map(|(name, _)| name).join(", ");
     let outcome = || Argument::string("outcome", "A column of 0 and 1, or yes and no.");
     let resource = |name, path: &str, about| Tool {
         form: Form::Resource(path.to_owned()),
@@ -44,14 +46,7 @@ pub fn all() -> Vec<Tool> {
             `count` is this page, and `total` all that match.",
         )
         .optional(Argument::strings("columns", "Only these columns."))
-        .optional(
-            Argument::string(
-                "order_by",
-                "A column, or a JSON list of them. -column \
-                sorts downwards.",
-            )
-            .or_type("array"),
-        ),
+        .optional(order_by("A column, or a JSON list of them. -column sorts downwards.")),
         reading("get_row", "Read one row, with labels in place of ids.").required(
             Argument::string(
                 "key",
@@ -62,14 +57,20 @@ pub fn all() -> Vec<Tool> {
             .alias("id")
             .or_type("array"),
         ),
-        filtered("aggregate_stats", "Compute a statistic for each group of rows, highest first.")
-            .required(
-                Argument::string("metric", "The statistic. Missing values are left out.")
-                    .with("enum", metrics)
-                    .example("avg"),
-            )
-            .optional(column())
-            .optional(groups("group_by")),
+        filtered(
+            "aggregate_stats",
+            "Compute statistics for each group of rows, highest first; periods stay in order unless \
+            there is a limit. Any column may be a path of relations: invoice.customer.country.",
+        )
+        .required(
+            Argument::string("metric", &format!("{metrics} (% of the total). Or a JSON list: [\"sum:total\",\"count\"]."))
+                .or_type("array")
+                .example("avg"),
+        )
+        .optional(Argument::string("column", "A column, or a product: price*quantity.").or_type("array"))
+        .optional(groups("group_by"))
+        .optional(by_figure())
+        .optional(having()),
         filtered(
             "rate_analysis",
             "Compute the share of rows with a yes for each group, \
@@ -77,6 +78,8 @@ pub fn all() -> Vec<Tool> {
         )
         .required(outcome())
         .optional(groups("dimension"))
+        .optional(by_figure())
+        .optional(having())
         .optional(Argument::string("rate_name", "The rate's key in the result.")),
         reading("describe_column", "Summarise a column of numbers, dates or categories.")
             .required(column()),
@@ -96,10 +99,10 @@ fn reading(name: &str, about: &str) -> Tool {
 }
 
 fn filtered(name: &str, about: &str) -> Tool {
-    let filters = "All must hold. column: a value or label, a list, or null for missing. Also \
-        column_min, \
-        column_max, column_not, and column_like with % for any text.";
+    let filters = "All must hold. column: a value or label, a list, null, or {\"column\":other}. Also \
+        column_min, _max, _gt, _lt, _not, and _like with % for any text.";
     reading(name, about)
+        .exportable()
         .optional(
             Argument::object("filters", filters)
                 .example(json!({ "status": ["paid", "sent"], "total_min": 10 })),

@@ -1,212 +1,98 @@
-//! A table as an agent sees it: its fields, each with the SQL that gives it from the alias `t`.
+//! The table of one call, with all that the call's paths reach from it.
 
-use bulkhead_ipc::{Error, Object, suggest};
+use std::cell::RefCell;
+
+use bulkhead_ipc::{Error, Object};
 use rusqlite::Statement;
 use serde_json::Value;
 
-use super::relations::{self, Relation};
-use super::settings_of;
+use super::field::{Field, Origin};
+use super::paths::Joins;
+use super::reading::Readings;
+use super::shape::Shape;
+use super::{relations, settings_of};
 use crate::fault::Fault;
 use crate::schema::{self, Table, quoted};
 use crate::session::Session;
 use crate::values::{self, Cell};
 
-/// Every number is at most this, and all text is above it.
-pub const INFINITY: &str = "9e999";
 const MOST_TABLES_IN_A_STAR: usize = 50;
-const MOST_NAMES_IN_A_HINT: usize = 40;
+const MOST_FACTORS: usize = 4;
 
 pub struct View<'a> {
     pub session: &'a Session,
-    pub table: String,
-    pub fields: Vec<Field>,
-    /// The fields that name one row. A view has none.
-    pub key: Vec<Field>,
-}
-
-#[derive(Clone)]
-pub struct Field {
-    pub name: String,
-    /// SQL for what is stored, which for a label is its key.
-    pub stored: String,
-    pub lookup: Option<Lookup>,
-    /// `None` if the declaration leaves it to the values.
-    kind: Option<Kind>,
-    /// Keys behind labels, and configured columns, have to be asked for.
-    pub is_default: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Number,
-    Date,
-    Category,
-}
-
-#[derive(Clone)]
-pub struct Lookup {
-    /// The field that has the key itself.
-    pub key_field: String,
-    /// With the alias `l`.
-    pub table: String,
-    pub key: String,
-    pub label: String,
-    pub has_integer_key: bool,
-}
-
-impl Lookup {
-    /// A subquery can neither drop nor multiply rows, as a join could. An orphan shows its key.
-    pub fn label_of(&self, key: &str) -> String {
-        let Self { table, key: own, label, .. } = self;
-        let row = format!("FROM {table} WHERE {own} = {key}");
-        format!(
-            "coalesce((SELECT {label} {row}), iif(EXISTS (SELECT 1 {row}), NULL, '#' || {key}))"
-        )
-    }
-}
-
-impl Field {
-    fn new(name: &str, stored: String, kind: Option<Kind>, is_default: bool) -> Self {
-        Self { name: name.to_owned(), stored, lookup: None, kind, is_default }
-    }
-
-    pub fn shown(&self) -> String {
-        self.lookup.as_ref().map_or(self.stored.clone(), |lookup| lookup.label_of(&self.stored))
-    }
+    pub shape: Shape,
+    pub readings: Readings<'a>,
+    /// If an offer holds the caller to one table, the only paths that may leave it.
+    pub only_paths: Option<Vec<String>>,
+    tables: Vec<Table>,
+    joins: RefCell<Joins>,
 }
 
 impl<'a> View<'a> {
     pub fn of(session: &'a Session, name: Option<&str>) -> Result<Self, Fault> {
         let tables = schema::tables(session, "%")?;
-        let Table { name: table, kind, .. } = match name.or(session.rules.main_table.as_deref()) {
+        let table = match name.or(session.rules.main_table.as_deref()) {
             Some(name) => schema::find(&tables, name)?,
             None => obvious_table(session, &tables)?,
         };
-        let columns = schema::all_columns(session, table)?;
-        let mut view = Self { session, table: table.clone(), fields: Vec::new(), key: Vec::new() };
-        for column in columns.iter().filter(|column| session.shows(table, &column.name)) {
-            let kind = if column.is_date() {
-                Some(Kind::Date)
-            } else {
-                (!column.may_be_text()).then_some(Kind::Number)
-            };
-            let field = Field::new(&column.name, format!("t.{}", quoted(&column.name)), kind, true);
-            view.key.extend(column.primary_key.then(|| field.clone()));
-            view.fields.push(field);
+        let shape = Shape::of(session, table, &tables)?;
+        let readings = Readings::new(session);
+        Ok(Self { session, shape, readings, only_paths: None, tables, joins: RefCell::default() })
+    }
+
+    /// A column or label, a path to one, or a product of those.
+    pub fn field(&self, name: &str) -> Result<Field, Fault> {
+        if let Some(field) = self.shape.find(name) {
+            return Ok(field.clone());
         }
-        let key_length = columns.iter().filter(|column| column.primary_key).count();
-        if key_length == 0 && kind != "view" {
-            let row_number = Field::new(
-                &view.free_name("row_number"),
-                "t._rowid_".to_owned(),
-                Some(Kind::Number),
-                true,
-            );
-            view.key.push(row_number.clone());
-            view.fields.insert(0, row_number);
-        } else if view.key.len() < key_length {
-            view.key.clear();
+        if name.contains('*') {
+            return self.product(name);
         }
-        for relation in relations::of(session, table, &tables)? {
-            view.add_label(relation, columns.iter());
-        }
-        for (name, sql) in settings_of(session, table).iter().flat_map(|settings| &settings.columns)
+        let name = name.trim();
+        if name.contains('.')
+            && self.only_paths.as_ref().is_some_and(|paths| !paths.iter().any(|path| path == name))
         {
-            view.fields.push(Field::new(&view.free_name(name), format!("({sql})"), None, false));
+            let message = format!("this tool is held to {}, so it takes no path", self.shape.table);
+            return Err(Error::denied(message, "Use that table's own columns and labels.").into());
         }
-        Ok(view)
+        self.joins.borrow_mut().follow(self.session, &self.tables, &self.shape, name)
     }
 
-    fn add_label<'c>(
-        &mut self,
-        relation: Relation,
-        mut columns: impl Iterator<Item = &'c schema::Column>,
-    ) {
-        let Relation { column, table, references, label, .. } = relation;
-        let (Some(label), Some(place)) =
-            (label, self.fields.iter().position(|field| field.name == column))
-        else {
-            return;
-        };
-        let has_integer_key = columns
-            .any(|own| own.name == column && own.declared_type.to_uppercase().contains("INT"));
-        let mut key = self.fields[place].clone();
-        key.is_default = self.key.iter().any(|part| part.name == column);
-        let name = match relations::stem(&column) {
-            Some(stem) => self.free_name(stem),
-            None => std::mem::replace(&mut key.name, self.free_name(&format!("{column}_id"))),
-        };
-        let lookup = Lookup {
-            key_field: key.name.clone(),
-            table: format!("{} AS l", quoted(&table)),
-            key: format!("l.{}", quoted(&references)),
-            label,
-            has_integer_key,
-        };
-        self.fields[place] = Field {
-            lookup: Some(lookup),
-            ..Field::new(&name, key.stored.clone(), Some(Kind::Category), true)
-        };
-        self.fields.push(key);
-    }
-
-    fn free_name(&self, name: &str) -> String {
-        if self.find(name).is_some() {
-            self.free_name(&format!("{name}_"))
-        } else {
-            name.to_owned()
+    fn product(&self, name: &str) -> Result<Field, Fault> {
+        let names = Vec::from_iter(name.split('*').map(str::trim));
+        if names.len() > MOST_FACTORS || names.contains(&"") {
+            let message = format!("a product has 2 to {MOST_FACTORS} columns");
+            return Err(Error::invalid(message, "Write it as price * quantity.").into());
         }
-    }
-
-    pub fn find(&self, name: &str) -> Option<&Field> {
-        self.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name))
-    }
-
-    pub fn field(&self, name: &str) -> Result<&Field, Error> {
-        self.find(name).ok_or_else(|| {
-            let names = || self.fields.iter().map(|field| field.name.as_str());
-            let valid = Vec::from_iter(names().take(MOST_NAMES_IN_A_HINT));
-            let hint = suggest::hint(name, names(), "Use one of details.columns.");
-            Error::not_found(format!("{} has no column {name}", self.table), hint)
-                .with("columns", valid)
+        let (mut factors, mut has_few_decimals) = (Vec::new(), true);
+        for name in &names {
+            let field = self.field(name)?;
+            factors.push(self.readings.numbers(&field)?);
+            has_few_decimals &= self.readings.verdict(&field)?.has_few_decimals;
+        }
+        Ok(Field {
+            name: names.join("*"),
+            stored: format!("({})", factors.join(" * ")),
+            origin: Origin::Product { has_few_decimals },
+            is_default: false,
         })
     }
 
-    pub fn default_fields(&self) -> impl Iterator<Item = &Field> {
-        self.fields.iter().filter(|field| field.is_default)
-    }
-
-    pub fn kind(&self, field: &Field) -> Result<Kind, Fault> {
-        if let Some(kind) = field.kind {
-            return Ok(kind);
-        }
-        let stored = &field.stored;
-        let sql = format!(
-            "SELECT max(typeof(x) IN ('integer', 'real')) AS number, min(x GLOB \
-             '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*' AND date(x) NOTNULL) AS date
-             FROM (SELECT {stored} AS x {} WHERE {stored} <> '' LIMIT 1000)",
-            self.source()
-        );
-        let sample = self.row(&sql)?;
-        Ok(if sample["number"] == 1 {
-            Kind::Number
-        } else if sample["date"] == 1 {
-            Kind::Date
-        } else {
-            Kind::Category
-        })
-    }
-
+    /// Ask for it after the last field.
     pub fn source(&self) -> String {
-        format!("FROM {} AS t", quoted(&self.table))
+        format!("FROM {} AS t{}", quoted(&self.shape.table), self.joins.borrow().sql())
     }
 
     pub fn check(&self) -> Result<(), Fault> {
-        let mut related = settings_of(self.session, &self.table)
-            .into_iter()
-            .flat_map(|settings| settings.relations.keys());
-        related.try_for_each(|column| self.field(column).map(drop))?;
-        let all = Vec::from_iter(self.fields.iter().map(Field::shown)).join(", ");
+        let settings = settings_of(self.session, &self.shape.table);
+        for column in settings
+            .iter()
+            .flat_map(|settings| settings.relations.keys().chain(settings.kinds.keys()))
+        {
+            self.shape.exactly(column.trim()).ok_or_else(|| self.shape.lacks_column(column))?;
+        }
+        let all = Vec::from_iter(self.shape.fields.iter().map(Field::shown)).join(", ");
         self.prepare(&format!("SELECT {all} {}", self.source()), &[]).map(drop)
     }
 

@@ -75,8 +75,10 @@ impl Reader {
     ) -> Result<T, Error> {
         self.run(caller, stop, move |_, session, _| {
             let session = session.lock();
-            session.begin_call()?;
-            work(&session)
+            session.with_stand_in_collations(|| {
+                session.begin_call()?;
+                work(&session)
+            })
         })
         .await
     }

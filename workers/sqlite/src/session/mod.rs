@@ -1,6 +1,7 @@
 //! One connection, and the rules under which SQLite runs an agent's statements on it.
 
 mod authority;
+mod collations;
 mod hidden;
 
 use std::cell::Cell;
@@ -48,6 +49,7 @@ pub struct Session {
     authority: Arc<Mutex<Authority>>,
     /// The version of the schema for which `hide` was resolved.
     hidden_for: Cell<Option<i64>>,
+    has_stand_ins: Cell<bool>,
 }
 
 impl Session {
@@ -74,7 +76,14 @@ impl Session {
                 false => Authorization::Deny,
             }
         }))?;
-        Ok(Self { connection, rules, journal_mode, authority, hidden_for: Cell::new(None) })
+        Ok(Self {
+            connection,
+            rules,
+            journal_mode,
+            authority,
+            hidden_for: Cell::new(None),
+            has_stand_ins: Cell::new(false),
+        })
     }
 
     /// Brings `hide` up to date with the schema.
