@@ -118,5 +118,5 @@ fn export(site: &Site) {
     let (shells, expected) = seconds(|| Output::of(&mut shell).ok());
     assert_eq!(written.lines().count(), expected.lines().count());
     let [ours, shells, ratio] = [ours, shells, ours / shells].map(|figure| format!("{figure:.2}"));
-    row(&["export of a million rows", &ours, &shells, &ratio]);
+    row(&[&"export of a million rows", &ours, &shells, &ratio]);
 }

@@ -98,3 +98,21 @@ fn a_sources_description_reaches_its_tools() {
     let tools = site.stdio().ask("tools/list", json!({}));
     assert_has(&tools["result"]["tools"][0]["description"], "Orders of the web shop.");
 }
+
+#[test]
+fn having_reads_dates_and_takes_no_group_and_a_product_equals_its_decimal() {
+    let site = Site::with_database(TRADE, "main_table = 'Order'");
+    let agent = &mut site.stdio();
+    let latest = |having| json!({ "metric": "max:shipped", "group_by": "id", "having": having });
+    for (having, count) in
+        [(json!({ "max": "2026-Q1" }), 2), (json!({ "max_lt": "2026-01-07" }), 1)]
+    {
+        assert_eq!(agent.call("aggregate_stats", latest(having))["count"], count);
+    }
+    assert_has(
+        agent.refusal("aggregate_stats", latest(json!({ "id": 1 })), "invalid_arguments"),
+        "`filters`",
+    );
+    let asked = json!({ "table": "lines", "metric": "count", "group_by": "price*quantity", "filters": { "price*quantity": 0.3 } });
+    assert_eq!(results(agent, "aggregate_stats", asked), json!([[0.3, 2]]));
+}

@@ -182,3 +182,35 @@ fn a_wide_table_is_described_in_pages() {
     }
     assert_eq!(seen, 1500);
 }
+
+#[test]
+fn sparse_columns_durations_months_and_seasons_are_told_apart() {
+    let gaps = "'NA' | ".repeat(300);
+    for (declaration, values, greatest) in [
+        ("v TEXT", format!("{gaps} '95' | '432' | {gaps} ''"), json!(432)),
+        (
+            "lead_time BIGINT",
+            "1209600000000 | 1814400000000".to_owned(),
+            json!(1_814_400_000_000_i64),
+        ),
+        ("v TEXT", "'2025-01' | '2025-02'".to_owned(), json!("2025-02-01 00:00:00")),
+        ("v TEXT", "'2010-11' | '2011-12' | '2012-13'".to_owned(), json!("2012-13")),
+    ] {
+        let asked = json!({ "metric": "max", "column": declaration.split(' ').next() });
+        let site = column(declaration, &values, "");
+        assert_eq!(results(&mut site.stdio(), "aggregate_stats", asked), json!([[greatest]]));
+    }
+}
+
+#[test]
+fn counts_leave_misfits_out_and_a_year_is_never_taken_for_seconds() {
+    let site = column("dob INT", "-315619200 | 170000000 | 170000000 | 'NA'", "");
+    let agent = &mut site.stdio();
+    let counts = json!({ "metric": ["count:dob", "distinct_count:dob"] });
+    assert_eq!(results(agent, "aggregate_stats", counts), json!([[3, 2]]));
+    agent.refusal("query_rows", json!({ "filters": { "dob_max": "1979" } }), "invalid_arguments");
+    assert_eq!(
+        agent.call("query_rows", json!({ "filters": { "dob_max": "1969-12" } }))["total"],
+        1
+    );
+}

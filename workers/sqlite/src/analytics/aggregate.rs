@@ -2,14 +2,15 @@
 
 use bulkhead_ipc::{Bounds, Error, Object, object, suggest};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::figures::Figure;
-use super::filter::{Filter, number_in};
+use super::figures::{Figure, Outcome};
+use super::filter::Filter;
 use super::groups::{Group, grouped};
+use super::having::condition;
 use super::listing::{Listing, Paging};
 use super::names::{Names, Order, Sorting};
-use super::operator::{Operator, Sign};
+use super::operator::Operator;
 use super::shape::only;
 use super::view::View;
 use crate::fault::Fault;
@@ -72,13 +73,20 @@ impl Rates {
         let rate = Figure {
             name: self.rate_name.clone().unwrap_or("rate_pct".to_owned()),
             short_name: "rate",
+            outcome: Outcome::Number,
             sql: format!("round(100.0 * {yes} / count({x}), 2)"),
         };
         let figures = vec![
-            Figure { name: format!("{}_count", outcome.name), short_name: "yes", sql: yes },
+            Figure {
+                name: format!("{}_count", outcome.name),
+                short_name: "yes",
+                outcome: Outcome::Number,
+                sql: yes,
+            },
             Figure {
                 name: "total_count".to_owned(),
                 short_name: "count",
+                outcome: Outcome::Number,
                 sql: format!("count({x})"),
             },
             rate,
@@ -135,7 +143,11 @@ impl Grouping {
             let (name, operator) = Operator::split_off(key)
                 .filter(|_| !columns.has(key))
                 .unwrap_or((key, Operator::Is));
-            having.push(condition(&columns.find(name)?.1, operator, value, &mut params)?);
+            let Place::Figure(place) = columns.find(name)? else {
+                let message = format!("`having` is for figures, and {name} is a group");
+                return Err(Error::invalid(message, "Choose groups with `filters`.").into());
+            };
+            having.push(condition(&columns.figures[place], place, operator, value, &mut params)?);
         }
         let measures = Vec::from_iter(columns.figures.iter().map(|figure| figure.sql.as_str()));
         let sql = format!(
@@ -151,8 +163,14 @@ impl Grouping {
         let (mut order, asked) = (Order::default(), self.order_by.all());
         for text in &asked {
             let Sorting { name, is_downwards } = Sorting::parse(text, |name| columns.has(name));
-            let (name, sql) = columns.find(name)?;
-            order.then_by(&name, &sql, is_downwards);
+            match columns.find(name)? {
+                Place::Figure(n) => {
+                    order.then_by(&columns.figures[n].name, &format!("o.m{n}"), is_downwards)
+                }
+                Place::Group(n) => {
+                    order.then_by(&columns.groups[n].name, &format!("o.g{n}"), is_downwards)
+                }
+            }
         }
         let keeps_own_order = self.paging.limit.is_none()
             && columns.groups.first().is_some_and(|group| group.is_bucket);
@@ -166,41 +184,40 @@ impl Grouping {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Place {
+    Figure(usize),
+    Group(usize),
+}
+
 impl Columns {
-    fn all(&self) -> impl Iterator<Item = (&str, String)> {
+    /// Each with its full name and its short one, which is a figure's metric or a period's column.
+    fn all(&self) -> impl Iterator<Item = (Place, &str, &str)> {
         let figures = self
             .figures
             .iter()
             .enumerate()
-            .map(|(n, figure)| (figure.name.as_str(), format!("o.m{n}")));
-        figures.chain(
-            self.groups
-                .iter()
-                .enumerate()
-                .map(|(n, group)| (group.name.as_str(), format!("o.g{n}"))),
-        )
+            .map(|(n, figure)| (Place::Figure(n), figure.name.as_str(), figure.short_name));
+        let groups = self.groups.iter().enumerate().map(|(n, Group { name, .. })| {
+            (Place::Group(n), name.as_str(), name.split(':').next().unwrap_or_default())
+        });
+        figures.chain(groups)
     }
 
     fn has(&self, name: &str) -> bool {
-        self.all().any(|(known, _)| known.eq_ignore_ascii_case(name))
+        self.all().any(|(_, known, _)| known.eq_ignore_ascii_case(name))
     }
 
-    /// Its full name, and its SQL. A figure also goes by its metric, and a period by its column.
-    fn find(&mut self, name: &str) -> Result<(String, String), Error> {
+    fn find(&mut self, name: &str) -> Result<Place, Error> {
         let is_it =
             |known: &str| known.replace(' ', "").eq_ignore_ascii_case(&name.replace(' ', ""));
         if is_it("count") && self.figures.iter().all(|figure| figure.short_name != "count") {
             self.figures.push(Figure::count_of_rows());
         }
-        let short_names = self.figures.iter().map(|figure| figure.short_name);
-        let short_names = short_names.chain(
-            self.groups.iter().map(|group| group.name.split(':').next().unwrap_or_default()),
-        );
-        let by_short_name = only(self.all().zip(short_names).filter(|(_, short)| is_it(short)));
-        let found =
-            self.all().find(|(known, _)| is_it(known)).or(by_short_name.map(|(found, _)| found));
-        found.map(|(name, sql)| (name.to_owned(), sql)).ok_or_else(|| {
-            let names = Vec::from_iter(self.all().map(|(name, _)| name));
+        let by_short_name = || only(self.all().filter(|(_, _, short)| is_it(short)));
+        let found = self.all().find(|(_, full, _)| is_it(full)).or_else(by_short_name);
+        found.map(|(place, ..)| place).ok_or_else(|| {
+            let names = Vec::from_iter(self.all().map(|(_, name, _)| name));
             let hint = suggest::hint(
                 name,
                 names.iter().copied(),
@@ -209,43 +226,6 @@ impl Columns {
             Error::invalid(format!("the result has no figure or group {name}"), hint)
         })
     }
-}
-
-/// One entry of `having`.
-fn condition(
-    figure: &str,
-    operator: Operator,
-    value: &Value,
-    params: &mut Vec<Value>,
-) -> Result<String, Error> {
-    let refusal = || {
-        let hint = "Compare a figure with a value, as in {\"count_min\":42}. There are also max, gt, lt and not.";
-        Error::invalid("`having` cannot be understood", hint)
-    };
-    let sign = match (operator, value) {
-        (Operator::Is, Value::Object(parts)) if !parts.is_empty() => {
-            let parts = parts.iter().map(|(word, value)| {
-                condition(figure, Operator::named(word).ok_or_else(refusal)?, value, params)
-            });
-            return Ok(parts.collect::<Result<Vec<_>, _>>()?.join(" AND "));
-        }
-        (Operator::Is, Value::Null) => return Ok(format!("{figure} ISNULL")),
-        (Operator::Not, _) => {
-            return Ok(format!("({}) IS NOT 1", condition(figure, Operator::Is, value, params)?));
-        }
-        (Operator::Is, Value::Number(_) | Value::String(_)) => Sign::Equal,
-        (Operator::Compare(sign), Value::Number(_) | Value::String(_)) => sign,
-        _ => return Err(refusal()),
-    };
-    params.extend([
-        json!(value.as_str().map_or_else(|| value.to_string(), String::from)),
-        number_in(value).into(),
-    ]);
-    let (text, number) = (params.len() - 1, params.len());
-    // A figure that is a date is compared as far as the value goes, so 2026-01 covers its month.
-    Ok(format!(
-        "iif(typeof({figure}) = 'text', iif({figure} GLOB '[0-9][0-9][0-9][0-9]-*', substr({figure}, 1, length(?{text})) {sign} ?{text}, {figure} {sign} ?{text}), {figure} {sign} ?{number})"
-    ))
 }
 
 impl Grouped<'_> {

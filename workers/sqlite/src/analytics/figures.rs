@@ -45,11 +45,24 @@ pub struct Figure {
     pub short_name: &'static str,
     /// An aggregate, or a window over aggregates.
     pub sql: String,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Number,
+    Date,
+    Text,
 }
 
 impl Figure {
     pub fn count_of_rows() -> Self {
-        Self { name: "count".to_owned(), short_name: "count", sql: "count(*)".to_owned() }
+        Self {
+            name: "count".to_owned(),
+            short_name: "count",
+            outcome: Outcome::Number,
+            sql: "count(*)".to_owned(),
+        }
     }
 
     /// Each metric of each column. `sum:total` has its own column, and in a list a plain `count`
@@ -68,7 +81,17 @@ impl Figure {
                 None => columns.iter().copied().map(Some).collect(),
             };
             for column in columns {
-                let (name, sql) = match (column.map(|name| view.field(name)).transpose()?, metric) {
+                let field = column.map(|name| view.field(name)).transpose()?;
+                let outcome =
+                    match field.as_ref().filter(|_| matches!(metric, Metric::Min | Metric::Max)) {
+                        Some(field) => match view.readings.verdict(field)?.kind {
+                            Kind::Number(_) => Outcome::Number,
+                            Kind::Date(_) => Outcome::Date,
+                            Kind::Text | Kind::YesNo => Outcome::Text,
+                        },
+                        None => Outcome::Number,
+                    };
+                let (name, sql) = match (field, metric) {
                     (Some(field), _) => {
                         (format!("{short_name}_{}", field.name), measure(view, metric, &field)?)
                     }
@@ -90,7 +113,7 @@ impl Figure {
                     .into());
                 }
                 if figures.iter().all(|figure| figure.name != name) {
-                    figures.push(Self { name, short_name, sql });
+                    figures.push(Self { name, short_name, sql, outcome });
                 }
             }
         }
@@ -133,10 +156,11 @@ pub fn measure(view: &View<'_>, metric: Metric, field: &Field) -> Result<String,
         Kind::Text | Kind::YesNo => Ok(format!("{function}({shown})")),
     };
     match metric {
-        Metric::Count => Ok(format!("count({shown})")),
+        Metric::Count => Ok(format!("count({})", readings.if_it_fits(field)?)),
         Metric::DistinctCount => Ok(format!(
-            "count(DISTINCT {}) FILTER (WHERE {shown} NOTNULL)",
-            readings.identity(field)?
+            "count(DISTINCT {}) FILTER (WHERE {} NOTNULL)",
+            readings.identity(field)?,
+            readings.if_it_fits(field)?
         )),
         Metric::Sum => of_numbers("sum"),
         Metric::Avg => of_numbers("avg"),

@@ -24,8 +24,11 @@ pub struct Filter<'a> {
     /// Each with the names of the fields that it reads.
     conditions: Vec<(String, Vec<String>)>,
     names_read: Vec<String>,
+    /// Also those that are not bound, and the lists and objects that hold them.
+    values_seen: usize,
     /// The text that was compared with a plain column, to explain an empty result.
     texts: Vec<(Field, String)>,
+    asked_for_null: Vec<Field>,
     /// Whether an index lets the query pass over misfits without meeting them.
     skips_misfits: bool,
 }
@@ -37,7 +40,9 @@ impl<'a> Filter<'a> {
             params: Vec::new(),
             conditions: Vec::new(),
             names_read: Vec::new(),
+            values_seen: 0,
             texts: Vec::new(),
+            asked_for_null: Vec::new(),
             skips_misfits: false,
         };
         for (key, value) in filters {
@@ -67,6 +72,10 @@ impl<'a> Filter<'a> {
         operator: Operator,
         value: &Value,
     ) -> Result<String, Fault> {
+        self.values_seen += 1;
+        if self.values_seen > 2 * MAX_VALUES {
+            return Err(too_many_values().into());
+        }
         let refusal = || {
             Fault::from(Error::invalid(
                 format!("the filter on {} cannot be understood", field.name),
@@ -101,7 +110,10 @@ impl<'a> Filter<'a> {
                     false => self.condition(field, Operator::Is, &Value::Null),
                 }
             }
-            (Operator::Is, Value::Null, _) => Ok(format!("({} ISNULL)", field.shown())),
+            (Operator::Is, Value::Null, _) => {
+                self.asked_for_null.push(field.clone());
+                Ok(format!("({} ISNULL)", field.shown()))
+            }
             (Operator::Is, Value::Array(_), _) => Err(refusal()),
             (Operator::Is, ..) => self.equality(field, value),
             // Rows with no value are kept: they are not what was named.
@@ -125,6 +137,7 @@ impl<'a> Filter<'a> {
         let verdict = self.view.readings.verdict(field)?;
         let is_as_stored = match (verdict.kind, value) {
             (_, Value::Object(_)) => true,
+            _ if matches!(field.origin, Origin::Product { .. }) => false,
             (Kind::Text, Value::String(text)) if verdict.doubt.is_some() => {
                 periods::span(text, Encoding::Written).is_none()
             }
@@ -193,7 +206,20 @@ impl<'a> Filter<'a> {
             )
         };
         let verdict = readings.verdict(field)?;
+        let is_year =
+            |text: &str| text.trim().parse().is_ok_and(|year: i16| (1900..=2100).contains(&year));
         match (verdict.kind, number_in(value)) {
+            _ if verdict.as_dates.is_some() && value.as_str().is_some_and(is_year) => {
+                let message = format!(
+                    "{} may hold dates, so {value} could be a year or a number",
+                    field.name
+                );
+                Err(Error::invalid(
+                    message,
+                    "Give a month, as in 1979-12, or a number without quotes.",
+                )
+                .into())
+            }
             (Kind::Number(_) | Kind::YesNo, Some(number)) => {
                 self.against_number(field, &verdict, sign, &number)
             }
@@ -207,7 +233,7 @@ impl<'a> Filter<'a> {
             }
             (Kind::Number(_) | Kind::Date(_), _) => {
                 match (self.span(field, value)?, number_in(value)) {
-                    (Some(span), _) => self.against_span(field, sign, span),
+                    (Some(span), _) => Ok(sign.against_span(&readings.moments(field)?, span)),
                     (None, Some(number)) if readings.encoding(field)?.is_numeric() => {
                         self.against_number(field, &verdict, sign, &number)
                     }
@@ -252,24 +278,6 @@ impl<'a> Filter<'a> {
             }
             (Sign::AtMost | Sign::Below, false) => format!("({read} {sign} {number})"),
             _ => format!("({stored} {sign} {number})"),
-        })
-    }
-
-    /// A year, month or day stands for all of its moments.
-    fn against_span(
-        &mut self,
-        field: &Field,
-        sign: Sign,
-        span: Range<i64>,
-    ) -> Result<String, Fault> {
-        let moment = self.view.readings.moments(field)?;
-        let (first, last) = (json!(span.start), json!(span.end - 1));
-        Ok(match sign {
-            Sign::Equal => {
-                format!("({moment} BETWEEN {} AND {})", self.bind(&first)?, span.end - 1)
-            }
-            Sign::AtLeast | Sign::Below => format!("({moment} {sign} {})", self.bind(&first)?),
-            Sign::AtMost | Sign::Above => format!("({moment} {sign} {})", self.bind(&last)?),
         })
     }
 
@@ -322,10 +330,7 @@ impl<'a> Filter<'a> {
 
     fn bind(&mut self, value: &Value) -> Result<String, Error> {
         if self.params.len() == MAX_VALUES {
-            return Err(Error::too_large(
-                format!("filters may have {MAX_VALUES} values"),
-                "Use fewer, or a range.",
-            ));
+            return Err(too_many_values());
         }
         self.params.push(value.clone());
         Ok(format!("?{}", self.params.len()))
@@ -376,6 +381,14 @@ impl<'a> Filter<'a> {
                 ));
             }
         }
+        for field in &self.asked_for_null {
+            if self.holds(field, &json!(""))? {
+                return Ok(format!(
+                    "{} has empty texts. To match those too, send [null, \"\"].",
+                    field.name
+                ));
+            }
+        }
         Ok("No row meets all the filters.".to_owned())
     }
 
@@ -416,6 +429,10 @@ fn subject(view: &View<'_>, key: &str) -> Result<(Field, Operator), Fault> {
         },
         None => Ok((whole?, Operator::Is)),
     }
+}
+
+fn too_many_values() -> Error {
+    Error::too_large(format!("filters may have {MAX_VALUES} values"), "Use fewer, or a range.")
 }
 
 fn other_column(value: &Value) -> Option<&str> {

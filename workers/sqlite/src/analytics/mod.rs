@@ -9,6 +9,7 @@ mod figures;
 mod filter;
 mod groups;
 pub mod guides;
+mod having;
 pub mod kinds;
 mod listing;
 mod names;

@@ -1,5 +1,9 @@
 //! The words that compare, in `filters` and in `having`.
 
+use std::ops::Range;
+
+use super::kinds::dates::Moment;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operator {
     Is,
@@ -35,6 +39,18 @@ impl Operator {
     pub fn split_off(key: &str) -> Option<(&str, Self)> {
         let (name, word) = key.rsplit_once('_')?;
         Some((name, Self::named(word)?))
+    }
+}
+
+impl Sign {
+    /// A year, month or day stands for all of its moments.
+    pub fn against_span(self, moment: &str, span: Range<Moment>) -> String {
+        let (first, last) = (span.start, span.end - 1);
+        match self {
+            Self::Equal => format!("({moment} BETWEEN {first} AND {last})"),
+            Self::AtLeast | Self::Below => format!("({moment} {self} {first})"),
+            Self::AtMost | Self::Above => format!("({moment} {self} {last})"),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use rusqlite::types::Value;
 use super::field::{Field, Home, Origin};
 use super::kinds::functions::{INFINITY, take_misfit_mark};
 use super::kinds::periods::Period;
-use super::kinds::{Declaration, Doubt, Encoding, Kind, Verdict};
+use super::kinds::{Declaration, Doubt, Encoding, Kind, PLACEHOLDERS, Verdict, is_placeholder};
 use crate::fault::Fault;
 use crate::schema::quoted;
 use crate::session::Session;
@@ -55,10 +55,12 @@ impl<'a> Readings<'a> {
             Some(verdict) => verdict,
             None => {
                 let Home { table, sql, declared } = home;
-                let rows = format!(
-                    "{} AS t WHERE octet_length({sql}) > 0 LIMIT {ROWS_FROM_EACH_END}",
-                    quoted(table)
+                let placeholders = PLACEHOLDERS.join("', '");
+                let has_value = format!(
+                    "{sql} NOTNULL AND lower(trim({sql})) COLLATE BINARY NOT IN ('{placeholders}')"
                 );
+                let rows =
+                    format!("{} AS t WHERE {has_value} LIMIT {ROWS_FROM_EACH_END}", quoted(table));
                 Verdict::of(declared, &self.sample(home, &rows)?)
             }
         };
@@ -102,7 +104,8 @@ impl<'a> Readings<'a> {
         let value = |row: &rusqlite::Row<'_>| Ok(row.get(0).unwrap_or(Value::Blob(Vec::new())));
         let mut values = self.session.inspect(&sql, [], value)?;
         values.retain(|value| {
-            !matches!(value, Value::Null) && !matches!(value, Value::Text(text) if text.is_empty())
+            !matches!(value, Value::Null)
+                && !matches!(value, Value::Text(text) if is_placeholder(text))
         });
         Ok(values)
     }
@@ -147,6 +150,15 @@ impl<'a> Readings<'a> {
         Ok(self.read(field, Kind::Date(self.encoding(field)?)))
     }
 
+    /// NULL for a misfit.
+    pub fn if_it_fits(&self, field: &Field) -> Result<String, Fault> {
+        match self.verdict(field)?.kind {
+            Kind::Number(_) => self.numbers(field),
+            Kind::Date(_) => self.moments(field),
+            Kind::Text | Kind::YesNo => Ok(field.shown()),
+        }
+    }
+
     /// What its rows are sorted by.
     pub fn sort_key(&self, field: &Field) -> Result<String, Fault> {
         let verdict = match self.verdict(field)? {
@@ -160,6 +172,9 @@ impl<'a> Readings<'a> {
     pub fn identity(&self, field: &Field) -> Result<String, Fault> {
         let (verdict, stored) = (self.verdict(field)?, &field.stored);
         let read = match verdict.kind {
+            _ if matches!(field.origin, Origin::Product { .. }) => {
+                return Ok(format!("tidy({stored}, 0)"));
+            }
             Kind::Date(encoding) if encoding.is_numeric() || !verdict.is_native => {
                 Period::Millisecond.name_of(&verdict.kind.read(stored))
             }

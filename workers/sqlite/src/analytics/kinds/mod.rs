@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::dates::Encoding;
 use self::dates::Unit;
 pub use self::numbers::{DecimalMark, Number};
-pub use self::verdict::{Declaration, Doubt, Verdict};
+pub use self::verdict::{Declaration, Doubt, PLACEHOLDERS, Verdict, is_placeholder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "&str")]

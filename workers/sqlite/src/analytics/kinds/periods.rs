@@ -68,7 +68,6 @@ pub fn span(text: &str, encoding: Encoding) -> Option<Range<Moment>> {
     };
     match text.replace(|c: char| c.is_ascii_digit(), "0").as_str() {
         "0000" => months(1, 12),
-        "0000-00" => months(text[5..].parse().ok()?, 1),
         "0000-Q0" => months(text[6..].parse::<i8>().ok()? * 3 - 2, 3),
         "0000-W00" => {
             let (year, week) = (text[..4].parse().ok()?, text[6..].parse().ok()?);

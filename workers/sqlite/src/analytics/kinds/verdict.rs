@@ -7,7 +7,7 @@ use super::numbers::{DecimalMark, Number, currency_in};
 use super::{Kind, written_dates, yes_or_no};
 
 /// What imports write for "no value". They have no say in a column's kind.
-const PLACEHOLDERS: &[&str] =
+pub const PLACEHOLDERS: &[&str] =
     &["", "-", "--", "?", "na", "n/a", "#n/a", "nan", "nil", "none", "null", "\\n", "unknown"];
 /// Words in the name of a column whose digits are no quantity.
 const CODE_WORDS: &[&str] = &[
@@ -25,6 +25,7 @@ const CODE_WORDS: &[&str] = &[
     "pin",
     "postal",
     "postcode",
+    "release",
     "sku",
     "ssn",
     "tel",
@@ -43,6 +44,31 @@ const DATE_ENDINGS: &[&str] = &[
 ];
 const DATE_WORDS: &[&str] =
     &["at", "on", "ts", "dt", "dob", "utc", "epoch", "since", "until", "seen", "login"];
+/// `lead_time` is a length of time, and no date.
+const DURATION_WORDS: &[&str] = &[
+    "avg",
+    "cook",
+    "cpu",
+    "cycle",
+    "duration",
+    "elapsed",
+    "idle",
+    "lead",
+    "lifetime",
+    "load",
+    "play",
+    "prep",
+    "processing",
+    "response",
+    "run",
+    "runtime",
+    "spent",
+    "total",
+    "travel",
+    "uptime",
+    "wait",
+    "watch",
+];
 /// More would not survive as a number.
 const MOST_DIGITS: usize = 15;
 
@@ -82,15 +108,14 @@ struct Sample<'a> {
     values: Vec<ValueRef<'a>>,
 }
 
+pub fn is_placeholder(text: &str) -> bool {
+    PLACEHOLDERS.iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
+}
+
 impl Verdict {
+    /// `values` has no NULL and no placeholder.
     pub fn of(declared: &Declaration, values: &[Value]) -> Self {
-        let is_placeholder =
-            |text: &str| PLACEHOLDERS.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
-        let values = values
-            .iter()
-            .map(ValueRef::from)
-            .filter(|value| !value.as_str().is_ok_and(is_placeholder));
-        let sample = Sample { declared, values: values.collect() };
+        let sample = Sample { declared, values: values.iter().map(ValueRef::from).collect() };
         let (kind, doubt) = match declared.configured.map_or_else(|| sample.kind(), Ok) {
             Ok(kind) => (kind, None),
             Err(doubt) => (
@@ -216,6 +241,16 @@ impl Sample<'_> {
             });
         let (in_text, counts) = (day_first.max(month_first), self.counts());
         let is_declared = self.declared.is_date;
+        // Seasons: 2012-13 shows that 2010-11 is no month.
+        let is_season = |text: &str| {
+            text.len() == 7
+                && text.starts_with(['1', '2'])
+                && text.find('-') == Some(4)
+                && written_dates::span(text, Encoding::Written).is_none()
+        };
+        if !is_declared && self.texts().any(is_season) {
+            return Ok(None);
+        }
         let is_expected = is_declared || is_named_as_date(&self.declared.name);
         // A version such as 1.2.10 could be a date too.
         let has_text_dates = (is_declared && in_text > 0)
@@ -342,7 +377,7 @@ fn is_iso_in_utc(text: &str) -> bool {
     let fits = |(byte, model): (u8, u8)| {
         byte == model || (byte.is_ascii_digit() && model == b'0') || (byte, model) == (b'T', b' ')
     };
-    text.len() >= 10 && text.bytes().zip("0000-00-00 00:00:00.000000000".bytes()).all(fits)
+    text.len() >= 7 && text.bytes().zip("0000-00-00 00:00:00.000000000".bytes()).all(fits)
 }
 
 /// Dates of birth lie on both sides of 1970, so it is the largest that tells the unit.
@@ -362,6 +397,12 @@ fn share_within(counts: &[Number], encoding: Encoding, span: std::ops::Range<i64
 }
 
 fn is_named_as_date(name: &str) -> bool {
+    if name.to_lowercase().contains("time")
+        && !name.to_lowercase().contains("stamp")
+        && words(name).iter().any(|word| DURATION_WORDS.contains(&word.as_str()))
+    {
+        return false;
+    }
     words(name).iter().any(|word| {
         DATE_WORDS.contains(&word.as_str())
             || DATE_ENDINGS.iter().any(|ending| word.ends_with(ending))

@@ -22,11 +22,32 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
+/// With their hours from UTC. CST, IST and BST are left out, since each names several zones.
+const ZONES: [(&str, i64); 12] = [
+    ("EST", -5),
+    ("EDT", -4),
+    ("CDT", -5),
+    ("MST", -7),
+    ("MDT", -6),
+    ("PST", -8),
+    ("PDT", -7),
+    ("CET", 1),
+    ("CEST", 2),
+    ("EET", 2),
+    ("EEST", 3),
+    ("JST", 9),
+];
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
-/// All the moments that `text` stands for: a day, a minute, a second or less. No zone means UTC.
+/// All the moments that `text` stands for: a month, a day, a minute, a second or less. No zone means UTC.
 pub fn span(text: &str, encoding: Encoding) -> Option<Range<Moment>> {
+    if let Some((year, month)) =
+        text.split_once('-').filter(|(year, month)| (year.len(), month.len()) == (4, 2))
+    {
+        let first = date(year, month.parse().ok()?, "1")?;
+        return Some(start_of(first)..start_of(first.last_of_month()) + DAY);
+    }
     let mut rest = Cursor(text);
     if rest.name_among(&WEEKDAYS).is_some() {
         rest.skip(", ");
@@ -150,6 +171,9 @@ impl<'a> Cursor<'a> {
 
     fn offset(&mut self) -> Option<i64> {
         self.skip(" ");
+        if let Some((_, hours)) = ZONES.iter().find(|(name, _)| self.eat(name)) {
+            return Some(hours * HOUR);
+        }
         let _ = self.eat("Z") || self.eat("UTC") || self.eat("GMT");
         let sign = match self.skip("+-") {
             "" => return Some(0),
@@ -173,12 +197,12 @@ fn below(limit: i64, digits: &str) -> Option<i64> {
     digits.parse().ok().filter(|number| *number < limit)
 }
 
-/// A year of two digits is read as POSIX reads it.
+/// Of two digits, 40 to 68 could as well be a birth as a deadline, and so are no year.
 fn date(year: &str, month: i8, day: &str) -> Option<Date> {
     let year = match (year.len(), year.parse().ok()?) {
         (4, year @ 1..) => year,
         (2, year @ 69..) => 1900 + year,
-        (2, year @ 0..) => 2000 + year,
+        (2, year @ 0..40) => 2000 + year,
         _ => return None,
     };
     Date::new(year, month, day.parse().ok()?).ok()
@@ -201,7 +225,7 @@ mod tests {
             "2026:01:15 13:00:00",
             "Thu, 15 Jan 2026 13:00:00 GMT",
             "Thu Jan 15 2026 14:00:00 GMT+0100 (Central European Standard Time)",
-            "Thu Jan 15 13:00:00 UTC 2026",
+            "Thu Jan 15 08:00:00 EST 2026",
             "January 15, 2026 1:00 PM",
             "15-JAN-26 13:00",
             "15.01.2026, 13:00",
@@ -222,7 +246,8 @@ mod tests {
             "01/02/2026",
             "1.2.10",
             "May",
-            "2026-01-15 10:00 EST",
+            "2026-01-15 10:00 IST",
+            "15-JAN-65",
             "2026-01-15é",
         ] {
             assert_eq!(span(text, Encoding::Written), None, "{text}");
