@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bulkhead_ipc::{Error, Object, suggest};
+use bulkhead_ipc::{Error, Object};
 use serde_json::{Value, json};
 
 use super::field::{Field, Lookup, Origin};
@@ -101,7 +101,7 @@ impl<'a> Filter<'a> {
                 Ok(format!("({})", choices.collect::<Result<Vec<_>, _>>()?.join(" OR ")))
             }
             (Operator::Is, Value::String(word), _) if word == "missing" => {
-                match self.holds(field, value)? {
+                match self.view.holds(field, value)? {
                     true => Err(Error::invalid(
                         format!("{} has a real value \"missing\"", field.name),
                         "Send null for no value, or {\"is\":\"missing\"} for that word.",
@@ -153,10 +153,12 @@ impl<'a> Filter<'a> {
                 if verdict.is_plain_digits
                     && number_in(value).is_some_and(|number| number.is_i64()) =>
             {
-                self.leads_an_index(field)?
+                self.view.leads_an_index(field)?
             }
-            (Kind::Number(_), _) => number_in(value).is_none() && self.holds(field, value)?,
-            (Kind::Date(_), _) => self.span(field, value)?.is_none() && self.holds(field, value)?,
+            (Kind::Number(_), _) => number_in(value).is_none() && self.view.holds(field, value)?,
+            (Kind::Date(_), _) => {
+                self.span(field, value)?.is_none() && self.view.holds(field, value)?
+            }
         };
         if !is_as_stored {
             return self.comparison(field, Sign::Equal, value);
@@ -181,7 +183,7 @@ impl<'a> Filter<'a> {
         );
         match &keys[..] {
             [] => {
-                let hint = self.nearest(field, value.as_str().unwrap_or_default())?;
+                let hint = self.view.nearest(field, value.as_str().unwrap_or_default())?;
                 let hint = format!("{hint} To filter by key, use {key_field}.");
                 Err(Error::not_found(format!("{} has no label {value}", field.name), hint).into())
             }
@@ -265,8 +267,8 @@ impl<'a> Filter<'a> {
         if !verdict.is_native {
             return Ok(format!("({read} {sign} {number})"));
         }
-        let is_indexed = self.leads_an_index(field)?;
-        self.skips_misfits |= is_indexed && self.has_any_text(field)?;
+        let is_indexed = self.view.leads_an_index(field)?;
+        self.skips_misfits |= is_indexed && self.view.has_any_text(field)?;
         Ok(match (sign, is_indexed) {
             (Sign::AtLeast | Sign::Above, true) => {
                 format!("({stored} {sign} {number} AND {stored} <= {INFINITY})")
@@ -312,22 +314,6 @@ impl<'a> Filter<'a> {
         Ok(format!("({} {sign} {})", read(field)?, read(&other)?))
     }
 
-    fn leads_an_index(&self, field: &Field) -> Result<bool, Fault> {
-        let Some(home) = field.home() else { return Ok(false) };
-        let is_key = self.view.shape.key.first().is_some_and(|key| key.stored == field.stored);
-        let leads = |index: &schema::Index| {
-            !index.partial
-                && index.columns.first().and_then(Option::as_ref) == Some(&home.declared.name)
-        };
-        Ok(is_key || schema::indexes(self.view.session, &home.table)?.iter().any(leads))
-    }
-
-    fn has_any_text(&self, field: &Field) -> Result<bool, Fault> {
-        let sql =
-            format!("SELECT 1 FROM ({}) WHERE v > {INFINITY} LIMIT 1", self.all_values(field));
-        Ok(!self.view.objects(&sql, &[])?.is_empty())
-    }
-
     fn bind(&mut self, value: &Value) -> Result<String, Error> {
         if self.params.len() == MAX_VALUES {
             return Err(too_many_values());
@@ -336,53 +322,19 @@ impl<'a> Filter<'a> {
         Ok(format!("?{}", self.params.len()))
     }
 
-    /// A query for the column `v`.
-    fn all_values(&self, field: &Field) -> String {
-        match &field.origin {
-            Origin::Label(Lookup { table, label, .. }) => {
-                format!("SELECT {label} AS v FROM {table}")
-            }
-            Origin::Column(home) => {
-                format!("SELECT {} AS v FROM {} AS t", home.sql, schema::quoted(&home.table))
-            }
-            Origin::Product { .. } => {
-                format!("SELECT {} AS v {}", field.stored, self.view.source())
-            }
-        }
-    }
-
-    fn holds(&self, field: &Field, value: &Value) -> Result<bool, Fault> {
-        let sql = format!("SELECT 1 FROM ({}) WHERE v = ? LIMIT 1", self.all_values(field));
-        Ok(!self.view.objects(&sql, std::slice::from_ref(value))?.is_empty())
-    }
-
-    fn nearest(&self, field: &Field, wanted: &str) -> Result<String, Fault> {
-        let sql = format!(
-            "SELECT DISTINCT v COLLATE BINARY AS v FROM ({} LIMIT 10000) WHERE length(v) < 100",
-            self.all_values(field)
-        );
-        let rows = self.view.objects(&sql, &[])?;
-        let known = || rows.iter().filter_map(|row| row["v"].as_str());
-        Ok(suggest::hint(
-            wanted,
-            known(),
-            &format!("Its values include {}.", json!(Vec::from_iter(known().take(20)))),
-        ))
-    }
-
     /// Why nothing matched.
     pub fn explain_empty(&self) -> Result<String, Fault> {
         for (field, text) in &self.texts {
-            if !self.holds(field, &json!(text))? {
+            if !self.view.holds(field, &json!(text))? {
                 return Ok(format!(
                     "No row has that {}. {}",
                     field.name,
-                    self.nearest(field, text)?
+                    self.view.nearest(field, text)?
                 ));
             }
         }
         for field in &self.asked_for_null {
-            if self.holds(field, &json!(""))? {
+            if self.view.holds(field, &json!(""))? {
                 return Ok(format!(
                     "{} has empty texts. To match those too, send [null, \"\"].",
                     field.name

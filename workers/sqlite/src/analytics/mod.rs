@@ -16,6 +16,7 @@ mod names;
 mod operator;
 pub mod outline;
 mod paths;
+mod probes;
 mod reading;
 pub mod relations;
 mod rows;

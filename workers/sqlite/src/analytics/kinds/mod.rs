@@ -1,6 +1,7 @@
 //! What a column's values stand for. SQLite has no type for dates, and keeps any value in any
 //! column, so each application has its own way.
 
+mod column_names;
 pub mod dates;
 pub mod functions;
 mod numbers;

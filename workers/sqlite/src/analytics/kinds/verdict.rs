@@ -2,6 +2,7 @@
 
 use rusqlite::types::{Value, ValueRef};
 
+use super::column_names::{is_named_as_code, is_named_as_date};
 use super::dates::{DAY, Encoding, Unit, years};
 use super::numbers::{DecimalMark, Number, currency_in};
 use super::{Kind, written_dates, yes_or_no};
@@ -9,66 +10,6 @@ use super::{Kind, written_dates, yes_or_no};
 /// What imports write for "no value". They have no say in a column's kind.
 pub const PLACEHOLDERS: &[&str] =
     &["", "-", "--", "?", "na", "n/a", "#n/a", "nan", "nil", "none", "null", "\\n", "unknown"];
-/// Words in the name of a column whose digits are no quantity.
-const CODE_WORDS: &[&str] = &[
-    "barcode",
-    "code",
-    "ean",
-    "fax",
-    "hash",
-    "iban",
-    "isbn",
-    "mobile",
-    "name",
-    "password",
-    "phone",
-    "pin",
-    "postal",
-    "postcode",
-    "release",
-    "sku",
-    "ssn",
-    "tel",
-    "telephone",
-    "title",
-    "token",
-    "upc",
-    "version",
-    "zip",
-    "zipcode",
-];
-/// How the words end in the name of a column of dates.
-const DATE_ENDINGS: &[&str] = &[
-    "date", "time", "stamp", "day", "created", "updated", "modified", "deleted", "added",
-    "visited", "expires", "expiry",
-];
-const DATE_WORDS: &[&str] =
-    &["at", "on", "ts", "dt", "dob", "utc", "epoch", "since", "until", "seen", "login"];
-/// `lead_time` is a length of time, and no date.
-const DURATION_WORDS: &[&str] = &[
-    "avg",
-    "cook",
-    "cpu",
-    "cycle",
-    "duration",
-    "elapsed",
-    "idle",
-    "lead",
-    "lifetime",
-    "load",
-    "play",
-    "prep",
-    "processing",
-    "response",
-    "run",
-    "runtime",
-    "spent",
-    "total",
-    "travel",
-    "uptime",
-    "wait",
-    "watch",
-];
 /// More would not survive as a number.
 const MOST_DIGITS: usize = 15;
 
@@ -195,9 +136,7 @@ impl Sample<'_> {
             digits.bytes().all(|byte| byte.is_ascii_digit())
                 && (digits.len() > MOST_DIGITS || (digits.len() > 1 && text.starts_with('0')))
         };
-        let is_named_so = words(&self.declared.name)
-            .last()
-            .is_some_and(|word| CODE_WORDS.contains(&word.as_str()));
+        let is_named_so = is_named_as_code(&self.declared.name);
         self.is_most(self.texts().count()) && (is_named_so || self.texts().any(is_code))
     }
 
@@ -394,29 +333,4 @@ fn share_within(counts: &[Number], encoding: Encoding, span: std::ops::Range<i64
         .iter()
         .filter(|count| encoding.of_number(**count).is_some_and(|moment| span.contains(&moment)));
     within.count() as f64 / counts.len().max(1) as f64
-}
-
-fn is_named_as_date(name: &str) -> bool {
-    if name.to_lowercase().contains("time")
-        && !name.to_lowercase().contains("stamp")
-        && words(name).iter().any(|word| DURATION_WORDS.contains(&word.as_str()))
-    {
-        return false;
-    }
-    words(name).iter().any(|word| {
-        DATE_WORDS.contains(&word.as_str())
-            || DATE_ENDINGS.iter().any(|ending| word.ends_with(ending))
-    })
-}
-
-/// `createdAt` and `created_at` both have `created` and `at`.
-fn words(name: &str) -> Vec<String> {
-    let runs = name.as_bytes().chunk_by(|one, next| {
-        one.is_ascii_alphabetic()
-            && next.is_ascii_alphabetic()
-            && !(one.is_ascii_lowercase() && next.is_ascii_uppercase())
-    });
-    runs.filter(|run| run[0].is_ascii_alphabetic())
-        .map(|run| String::from_utf8_lossy(run).to_lowercase())
-        .collect()
 }
