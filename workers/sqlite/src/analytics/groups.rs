@@ -11,6 +11,8 @@ pub struct Group {
     pub name: String,
     key: String,
     lookup: Option<Lookup>,
+    /// If the key is the start of one.
+    period: Option<Period>,
     /// Periods and buckets have an order of their own.
     pub is_bucket: bool,
 }
@@ -18,7 +20,7 @@ pub struct Group {
 impl Group {
     pub fn of(view: &View<'_>, field: &Field) -> Result<Self, Fault> {
         let (name, key) = (field.name.clone(), view.readings.identity(field)?);
-        Ok(Self { name, key, lookup: field.lookup().cloned(), is_bucket: false })
+        Ok(Self { name, key, lookup: field.lookup().cloned(), period: None, is_bucket: false })
     }
 
     /// A column, or `column:10`, or `column:month`.
@@ -28,8 +30,9 @@ impl Group {
             return Self::of(view, &view.field(text)?);
         };
         let field = view.field(name)?;
-        let key = match (Period::named(bucket.trim()), bucket.trim().parse::<f64>()) {
-            (Some(period), _) => period.name_of(&view.readings.moments(&field)?),
+        let period = Period::named(bucket.trim());
+        let key = match (period, bucket.trim().parse::<f64>()) {
+            (Some(period), _) => period.start_of(&view.readings.moments(&field)?),
             (_, Ok(width)) if width.is_normal() && width > 0.0 => {
                 let number = view.readings.numbers(&field)?;
                 let start = match width.fract() {
@@ -48,7 +51,7 @@ impl Group {
                 .into());
             }
         };
-        Ok(Self { name: text.to_owned(), key, lookup: None, is_bucket: true })
+        Ok(Self { name: text.to_owned(), key, lookup: None, period, is_bucket: true })
     }
 }
 
@@ -66,12 +69,13 @@ pub fn grouped(groups: &[Group], measures: &[&str], rows: &str) -> String {
         );
         let [least, most] =
             ["min", "max"].map(|end| format!("{end}(quote(k{n})) OVER (PARTITION BY l{n})"));
-        shown.push(match group.lookup {
-            Some(_) => format!(
+        shown.push(match (&group.lookup, group.period) {
+            (Some(_), _) => format!(
                 "iif({least} = {most}, l{n}, coalesce(l{n} || ' ', '') || '(#' || \
                 k{n} || ')') AS g{n}"
             ),
-            None => format!("k{n} AS g{n}"),
+            (_, Some(period)) => format!("{} AS g{n}", period.name_of(&format!("k{n}"))),
+            _ => format!("k{n} AS g{n}"),
         });
     }
     for (n, measure) in measures.iter().enumerate() {

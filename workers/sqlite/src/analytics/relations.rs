@@ -166,7 +166,7 @@ fn inferred(
         _ => return Ok(None),
     };
     let fit = format!(
-        "SELECT avg(k IN (SELECT {0} FROM {1} WHERE {0} NOTNULL)) FROM (SELECT {2} AS k FROM {3} \
+        "SELECT avg(coalesce(k IN (SELECT {0} FROM {1}), 0)) FROM (SELECT {2} AS k FROM {3} \
          LIMIT {SAMPLE_ROWS}) WHERE k NOTNULL",
         quoted(&target.key),
         quoted(&target.table),

@@ -34,6 +34,11 @@ impl Kind {
 }
 
 impl Period {
+    /// SQL for the first moment of the period that has the moment.
+    pub fn start_of(self, moment: &str) -> String {
+        format!("period_start({moment}, {})", self as usize)
+    }
+
     /// SQL for the name of the period that has the moment.
     pub fn name_of(self, moment: &str) -> String {
         format!("period_of({moment}, {})", self as usize)
@@ -45,7 +50,12 @@ pub fn register(connection: &Connection) -> rusqlite::Result<()> {
         Ok(misfit(call.get_raw(0)))
     })?;
     connection.create_scalar_function("read_as", 2, PURE, read_as)?;
-    connection.create_scalar_function("period_of", 2, PURE, period_of)?;
+    connection.create_scalar_function("period_start", 2, PURE, |call: &mut Context<'_>| {
+        of_period(call, Period::start_at)
+    })?;
+    connection.create_scalar_function("period_of", 2, PURE, |call: &mut Context<'_>| {
+        of_period(call, Period::name_at)
+    })?;
     connection.create_scalar_function("tidy", 2, PURE, tidy)
 }
 
@@ -70,10 +80,13 @@ fn read_as(call: &mut Context<'_>) -> rusqlite::Result<Value> {
     Ok(read.unwrap_or_else(|| misfit(value)))
 }
 
-fn period_of(call: &mut Context<'_>) -> rusqlite::Result<Option<String>> {
+fn of_period<T>(
+    call: &Context<'_>,
+    work: fn(Period, i64) -> Option<T>,
+) -> rusqlite::Result<Option<T>> {
     let (moment, period) =
         (call.get::<Option<i64>>(0)?, Period::of_code(call.get::<u8>(1)?.into()));
-    Ok(moment.zip(period).and_then(|(moment, period)| period.name_at(moment)))
+    Ok(moment.zip(period).and_then(|(moment, period)| work(period, moment)))
 }
 
 /// The shortest decimal from which a number differs only by rounding errors, or by the second

@@ -39,6 +39,24 @@ impl Period {
         NAMES.iter().map(|(_, period)| *period).find(|period| *period as usize == code)
     }
 
+    pub fn start_at(self, moment: Moment) -> Option<Moment> {
+        /// 1970 began on a Thursday.
+        const A_MONDAY: Moment = -3 * DAY;
+        let first_month = match self {
+            Self::Millisecond => return Some(moment),
+            Self::Second => return moment.checked_sub(moment.rem_euclid(1000)),
+            Self::Day => return moment.checked_sub(moment.rem_euclid(DAY)),
+            Self::Week => {
+                return moment.checked_sub(moment.checked_sub(A_MONDAY)?.rem_euclid(7 * DAY));
+            }
+            Self::Month => |month| month,
+            Self::Quarter => |month| month - (month - 1) % 3,
+            Self::Year => |_| 1,
+        };
+        let time = civil(moment)?;
+        Date::new(time.year(), first_month(time.month()), 1).ok().map(start_of)
+    }
+
     /// Such names sort as their periods do.
     pub fn name_at(self, moment: Moment) -> Option<String> {
         let time = civil(moment)?;

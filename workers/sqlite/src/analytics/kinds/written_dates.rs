@@ -42,8 +42,8 @@ const HOUR: i64 = 60 * MINUTE;
 
 /// All the moments that `text` stands for: a month, a day, a minute, a second or less. No zone means UTC.
 pub fn span(text: &str, encoding: Encoding) -> Option<Range<Moment>> {
-    if let Some((year, month)) =
-        text.split_once('-').filter(|(year, month)| (year.len(), month.len()) == (4, 2))
+    if text.len() == 7
+        && let Some((year, month)) = text.split_once('-').filter(|(year, _)| year.len() == 4)
     {
         let first = date(year, month.parse().ok()?, "1")?;
         return Some(start_of(first)..start_of(first.last_of_month()) + DAY);
