@@ -214,3 +214,16 @@ fn counts_leave_misfits_out_and_a_year_is_never_taken_for_seconds() {
         1
     );
 }
+
+#[test]
+fn a_kind_follows_the_data_as_its_owner_changes_it() {
+    for mode in ["delete", "wal"] {
+        let site = column("v", "'a'", "");
+        let (agent, owner) = (&mut site.stdio(), site.owner());
+        owner.pragma_update(None, "journal_mode", mode).unwrap();
+        for (value, expected) in [("b", "text"), ("2026-01-15", "date"), ("9.5", "number")] {
+            owner.execute("UPDATE t SET v = ?", [value]).unwrap();
+            assert_eq!([kind(agent), kind(agent)], [expected; 2]);
+        }
+    }
+}

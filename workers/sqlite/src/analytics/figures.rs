@@ -3,8 +3,8 @@
 use bulkhead_ipc::{Error, suggest};
 
 use super::field::{Field, Origin};
-use super::kinds::Kind;
 use super::kinds::periods::Period;
+use super::kinds::{Kind, Verdict};
 use super::view::View;
 use crate::fault::Fault;
 
@@ -137,13 +137,13 @@ fn no_such_metric(word: &str) -> Error {
     Error::invalid(format!("metric must be one of {}", names.join(", ")), hint)
 }
 
-pub fn measure(view: &View<'_>, metric: Metric, field: &Field) -> Result<String, Fault> {
+fn measure(view: &View<'_>, metric: Metric, field: &Field) -> Result<String, Fault> {
     let (readings, shown) = (&view.readings, field.shown());
     let of_numbers = |function: &str| {
-        let sql = format!("{function}({})", readings.numbers(field)?);
-        let noise = if readings.verdict(field)?.has_few_decimals { NOISE_IN_MONEY } else { 0.0 };
+        let numbers = readings.numbers(field)?;
+        let sql = format!("{function}({numbers})");
         Ok::<_, Fault>(match (function, &field.origin) {
-            ("sum", _) => format!("tidy({sql}, {noise:e})"),
+            ("sum", _) => tidy_sum(&numbers, &readings.verdict(field)?),
             (_, Origin::Product { .. }) => format!("tidy({sql}, 0)"),
             _ => sql,
         })
@@ -170,6 +170,11 @@ pub fn measure(view: &View<'_>, metric: Metric, field: &Field) -> Result<String,
         Metric::Max => extreme("max"),
         Metric::Share => Ok(share_of(&format!("sum({})", readings.numbers(field)?))),
     }
+}
+
+pub fn tidy_sum(numbers: &str, verdict: &Verdict) -> String {
+    let noise = if verdict.has_few_decimals { NOISE_IN_MONEY } else { 0.0 };
+    format!("tidy(sum({numbers}), {noise:e})")
 }
 
 fn share_of(aggregate: &str) -> String {

@@ -278,7 +278,9 @@ impl<'a> Filter<'a> {
                     "({stored} {sign} {number} AND ({stored} <= {INFINITY} OR misfit({stored})))"
                 )
             }
-            (Sign::AtMost | Sign::Below, false) => format!("({read} {sign} {number})"),
+            (Sign::AtMost | Sign::Below, false) => format!(
+                "({stored} {sign} {number} OR ({stored} > {INFINITY} AND misfit({stored})))"
+            ),
             _ => format!("({stored} {sign} {number})"),
         })
     }

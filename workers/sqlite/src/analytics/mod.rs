@@ -35,6 +35,7 @@ use serde_json::Value;
 
 use self::aggregate::{Aggregate, Rates};
 use self::kinds::Kind;
+pub use self::reading::KnownVerdicts;
 use self::rows::Query;
 use self::tools::Read;
 use self::view::View;

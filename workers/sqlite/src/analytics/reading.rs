@@ -1,6 +1,8 @@
 //! SQL that reads a field as its kind. Every tool asks here, so all take a column for the same thing.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use bulkhead_ipc::Error;
 use rusqlite::types::Value;
@@ -18,6 +20,13 @@ const ROWS_FROM_EACH_END: u32 = 200;
 const ROWS_TO_SETTLE_A_DOUBT: u32 = 20_000;
 /// No longer value is a number or a date.
 const LONGEST_SAMPLED: u32 = 100;
+
+/// A connection's verdicts by table and SQL, for as long as the data stays the same.
+#[derive(Default)]
+pub struct KnownVerdicts {
+    data_version: Option<i64>,
+    by_column: HashMap<(String, String), Option<Verdict>>,
+}
 
 pub struct Readings<'a> {
     session: &'a Session,
@@ -70,6 +79,18 @@ impl<'a> Readings<'a> {
 
     /// `None` if it would take a search of the whole table for values.
     pub fn quick_verdict(&self, home: &Home) -> Result<Option<Verdict>, Fault> {
+        let data_version = self.session.inspect("PRAGMA data_version", [], |row| row.get(0))?.pop();
+        let mut known = self.session.verdicts.borrow_mut();
+        if known.data_version != data_version {
+            *known = KnownVerdicts { data_version, by_column: HashMap::new() };
+        }
+        Ok(match known.by_column.entry((home.table.clone(), home.sql.clone())) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => *entry.insert(self.verdict_of_both_ends(home)?),
+        })
+    }
+
+    fn verdict_of_both_ends(&self, home: &Home) -> Result<Option<Verdict>, Fault> {
         let (table, declared) = (format!("{} AS t", quoted(&home.table)), &home.declared);
         let has_rowids = "SELECT type = 'table' AND NOT wr FROM pragma_table_list(?1)";
         let ends: &[_] = match self.session.inspect(has_rowids, [&home.table], |row| row.get(0))?[..]

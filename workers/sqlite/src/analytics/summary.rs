@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::field::Field;
-use super::figures::{Metric, measure};
+use super::figures::tidy_sum;
 use super::groups::{Group, grouped};
 use super::kinds::Kind;
+use super::kinds::periods::Period;
 use super::view::View;
 use crate::fault::Fault;
 use crate::query::ENVELOPE_BYTES;
@@ -18,28 +19,31 @@ pub struct Describe {
 }
 
 pub fn describe(view: &View<'_>, asked: &Describe, bounds: Bounds) -> Result<String, Fault> {
-    use Metric::{Avg, Max, Median, Min, Sum};
-    let field = &view.field(&asked.column)?;
-    let (x, readings, mut figures) = (field.shown(), &view.readings, Vec::new());
-    let metrics = [("min", Min), ("max", Max), ("mean", Avg), ("sum", Sum), ("median", Median)];
-    let (kind, read, metrics) = match readings.sure_verdict(field)?.kind {
+    let (field, readings) = (&view.field(&asked.column)?, &view.readings);
+    let verdict = readings.sure_verdict(field)?;
+    let (kind, read, figures) = match verdict.kind {
         Kind::Text | Kind::YesNo => return Ok(json!(categories(view, field, bounds)?).to_string()),
-        Kind::Date(_) => ("date", readings.moments(field)?, &metrics[..2]),
-        Kind::Number(_) => ("numeric", readings.numbers(field)?, &metrics[..]),
+        Kind::Date(_) => {
+            let [first, last] = ["min(v)", "max(v)"].map(|end| Period::Second.name_of(end));
+            ("date", readings.moments(field)?, format!("{first} AS min, {last} AS max"))
+        }
+        Kind::Number(_) => {
+            let sum = tidy_sum("v", &verdict);
+            let figures = format!(
+                "tidy(min(v), 0) AS min, tidy(max(v), 0) AS max, avg(v) AS mean, {sum} AS sum, median(v) AS median"
+            );
+            ("numeric", readings.numbers(field)?, figures)
+        }
     };
-    for (name, metric) in metrics {
-        figures.push(format!("{} AS {name}", measure(view, *metric, field)?));
-    }
-    let valid = format!("count({read})");
-    let counts = format!(
-        "{valid} AS count, count(*) - count({x}) AS missing, count({x}) - {valid} AS invalid"
+    // The LIMIT keeps SQLite from reading each value once for each figure.
+    let sql = format!(
+        "SELECT count(v) AS count, count(*) - count(x) AS missing, count(x) - count(v) AS invalid, {figures}
+         FROM (SELECT {} AS x, {read} AS v {} LIMIT -1)",
+        field.stored,
+        view.source()
     );
     let mut summary = object! { "column": field.name, "type": kind };
-    summary.extend(view.row(&format!(
-        "SELECT {counts}, {} {}",
-        figures.join(", "),
-        view.source()
-    ))?);
+    summary.extend(view.row(&sql)?);
     Ok(json!(summary).to_string())
 }
 

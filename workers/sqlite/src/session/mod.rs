@@ -4,7 +4,7 @@ mod authority;
 mod collations;
 mod hidden;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use rusqlite::{Batch, Connection, Params, Row, Statement};
 
 use self::authority::{Author, Authority, Seen};
 pub use self::hidden::{Hidden, refusal as hidden_refusal};
-use crate::analytics::TableSettings;
+use crate::analytics::{KnownVerdicts, TableSettings};
 use crate::fault::{self, Fault};
 use crate::functions;
 use crate::query::RowFormat;
@@ -45,6 +45,7 @@ pub struct Rules {
 pub struct Session {
     pub connection: Connection,
     pub rules: Arc<Rules>,
+    pub verdicts: RefCell<KnownVerdicts>,
     journal_mode: &'static str,
     authority: Arc<Mutex<Authority>>,
     /// The version of the schema for which `hide` was resolved.
@@ -83,6 +84,7 @@ impl Session {
             authority,
             hidden_for: Cell::new(None),
             has_stand_ins: Cell::new(false),
+            verdicts: RefCell::default(),
         })
     }
 

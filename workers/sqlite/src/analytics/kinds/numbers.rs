@@ -26,7 +26,8 @@ impl Number {
     }
 
     pub fn written(text: &str, mark: DecimalMark) -> Option<Self> {
-        let text = text.trim();
+        let text =
+            Some(text.trim()).filter(|text| text.bytes().any(|byte| byte.is_ascii_digit()))?;
         let plain = (mark == DecimalMark::Point).then(|| Self::plain(text)).flatten();
         plain.or_else(|| Self::plain(&without_ornament(text, mark)?))
     }
