@@ -116,3 +116,12 @@ fn having_reads_dates_and_takes_no_group_and_a_product_equals_its_decimal() {
     let asked = json!({ "table": "lines", "metric": "count", "group_by": "price*quantity", "filters": { "price*quantity": 0.3 } });
     assert_eq!(results(agent, "aggregate_stats", asked), json!([[0.3, 2]]));
 }
+
+#[test]
+fn no_index_can_be_built_on_a_function_that_the_owner_lacks() {
+    let site = Site::with_database(TRADE, "writes = 'confirm'");
+    for function in ["tidy(price, 0)", "yes_no(NULL)"] {
+        let index = format!("CREATE INDEX i ON lines ({function})");
+        assert_has(site.stdio().refused_commit(index, "invalid_arguments"), "unsafe use");
+    }
+}

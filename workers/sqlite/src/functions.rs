@@ -7,13 +7,18 @@ use rusqlite::types::ValueRef;
 
 use crate::analytics::kinds::{self, DecimalMark, Number};
 
-pub const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8
+const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8
     .union(FunctionFlags::SQLITE_DETERMINISTIC)
     .union(FunctionFlags::SQLITE_INNOCUOUS);
 
+/// Kept out of indexes, triggers and views, which the database's owner has to run without them.
+pub const OWN: FunctionFlags = FunctionFlags::SQLITE_UTF8
+    .union(FunctionFlags::SQLITE_DETERMINISTIC)
+    .union(FunctionFlags::SQLITE_DIRECTONLY);
+
 pub fn register(connection: &mut Connection) -> rusqlite::Result<()> {
     connection.create_scalar_function("regexp", 2, PURE, regexp)?;
-    connection.create_scalar_function("yes_no", 1, PURE, yes_no)?;
+    connection.create_scalar_function("yes_no", 1, OWN, yes_no)?;
     for (names, is_of_a_sample, is_deviation) in [
         (&["stddev", "stdev", "stddev_samp"][..], true, true),
         (&["stddev_pop"], false, true),

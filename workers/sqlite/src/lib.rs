@@ -195,9 +195,10 @@ impl Worker for Sqlite {
     }
 
     fn start(self: &Arc<Self>) {
-        if let Access::Committer(committer) = &self.access {
-            tokio::spawn(committer.clone().keep_tidy());
-        }
+        match &self.access {
+            Access::Reader(_) => tokio::spawn(self.spools.clone().drop_idle_ones()),
+            Access::Committer(committer) => tokio::spawn(committer.clone().keep_tidy()),
+        };
     }
 
     async fn probe(&self, stop: Stop) -> Result<(), Error> {

@@ -65,14 +65,15 @@ impl<'a> View<'a> {
             let message = format!("a product has 2 to {MOST_FACTORS} columns");
             return Err(Error::invalid(message, "Write it as price * quantity.").into());
         }
-        let (mut factors, mut has_few_decimals) = (Vec::new(), true);
+        let (mut own_names, mut factors, mut has_few_decimals) = (Vec::new(), Vec::new(), true);
         for name in &names {
             let field = self.field(name)?;
             factors.push(self.readings.numbers(&field)?);
             has_few_decimals &= self.readings.verdict(&field)?.has_few_decimals;
+            own_names.push(field.name);
         }
         Ok(Field {
-            name: names.join("*"),
+            name: own_names.join("*"),
             stored: format!("({})", factors.join(" * ")),
             origin: Origin::Product { has_few_decimals },
             is_default: false,

@@ -23,7 +23,7 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 pub async fn answer(
     reader: &Arc<Reader>,
-    spools: &Arc<Spools>,
+    spools: &Spools,
     call: Call,
     step: ExportStep,
     stop: Stop,
@@ -36,8 +36,6 @@ pub async fn answer(
     let work = move |session: &Session| spool_all(session, &asked, format, &listener);
     let (spool, rows, invalid) = reader.read(&call.caller, stop, work).await?;
     let export = Export { rows, invalid, bytes: spool.bytes, id: spools.keep(&call, spool)? };
-    let spools = spools.clone();
-    tokio::spawn(async move { spools.drop_idle_ones().await });
     serde_json::to_string(&export).map_err(Error::internal)
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -117,14 +118,10 @@ impl Spools {
         Ok(part)
     }
 
-    pub async fn drop_idle_ones(&self) {
-        tokio::time::sleep(LONGEST_IDLE).await;
+    pub async fn drop_idle_ones(self: Arc<Self>) {
         loop {
-            self.0.lock().retain(|waiting| waiting.last_used.elapsed() < LONGEST_IDLE);
-            if self.0.lock().is_empty() {
-                return;
-            }
             tokio::time::sleep(LONGEST_IDLE / 10).await;
+            self.0.lock().retain(|waiting| waiting.last_used.elapsed() < LONGEST_IDLE);
         }
     }
 }

@@ -11,7 +11,7 @@ use rusqlite::types::{Value, ValueRef};
 
 use super::periods::Period;
 use super::{DecimalMark, Kind, Number, yes_or_no};
-use crate::functions::PURE;
+use crate::functions::OWN;
 
 /// Every number is at most this, and all text is above it.
 pub const INFINITY: &str = "9e999";
@@ -46,17 +46,17 @@ impl Period {
 }
 
 pub fn register(connection: &Connection) -> rusqlite::Result<()> {
-    connection.create_scalar_function("misfit", 1, PURE, |call: &mut Context<'_>| {
+    connection.create_scalar_function("misfit", 1, OWN, |call: &mut Context<'_>| {
         Ok(misfit(call.get_raw(0)))
     })?;
-    connection.create_scalar_function("read_as", 2, PURE, read_as)?;
-    connection.create_scalar_function("period_start", 2, PURE, |call: &mut Context<'_>| {
+    connection.create_scalar_function("read_as", 2, OWN, read_as)?;
+    connection.create_scalar_function("period_start", 2, OWN, |call: &mut Context<'_>| {
         of_period(call, Period::start_at)
     })?;
-    connection.create_scalar_function("period_of", 2, PURE, |call: &mut Context<'_>| {
+    connection.create_scalar_function("period_of", 2, OWN, |call: &mut Context<'_>| {
         of_period(call, Period::name_at)
     })?;
-    connection.create_scalar_function("tidy", 2, PURE, tidy)
+    connection.create_scalar_function("tidy", 2, OWN, tidy)
 }
 
 fn misfit(value: ValueRef<'_>) -> Value {
