@@ -65,6 +65,21 @@ fn the_hint_works_across_restarts_of_the_owner_and_opens_nothing_to_others() {
 
 #[test]
 #[ignore = "needs root: make test-root"]
+fn a_grant_that_is_taken_back_ends_at_once() {
+    for mode in MODES {
+        let site = private_site(mode, "");
+        let mut agent = site.stdio();
+        follow_hint(&site, &agent.refused_sql(COUNT, "unavailable"));
+        assert_eq!(agent.rows(COUNT), json!([[3]]));
+        as_root(&site, "setfacl -b data/app.db");
+        for _ in 0..2 {
+            assert_has(agent.refused_sql(COUNT, "unavailable"), "permission denied");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root: make test-root"]
 fn a_sidecar_that_cannot_be_read_gets_the_hint_too() {
     let site = private_site("wal", "");
     as_root(&site, "setfacl -m u:0:x data; setfacl -m u:0:r data/app.db");

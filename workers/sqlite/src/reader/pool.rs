@@ -124,6 +124,10 @@ impl Pool {
         if let Some(connection) = self.take_waiting(state(Mode::Rollback)) {
             return Ok((state(Mode::Rollback), connection));
         }
+        // The change may have been to its permissions, which an open descriptor would outlive.
+        if self.inner.lock().state.is_none_or(|known| known.stamp != stamp) {
+            Database::open(&self.location)?;
+        }
         let log = database.log()?;
         if log.is_none() && database.has_moved() {
             *self.inner.lock() = Inner::default();
